@@ -1,0 +1,1 @@
+"""The built-in datasets: where they are found, how they are prepared, and how they are split."""
