@@ -1,0 +1,75 @@
+"""Passes over a split. All stays on the model's device: the caller reads the result, once."""
+
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import Tensor
+
+from trainables.vae.likelihood import log_likelihood
+from trainables.vae.model import Autoencoder, Batch, Terms
+from trainables.vae.schemes import Scheme
+from trainables.vae.streams import Stream
+
+
+def binarize(ink: Tensor, method: str, stream: Stream) -> Tensor:
+    """Ink from 0 to 255 as zeros and ones, still uint8."""
+    threshold = 127 if method == "threshold" else stream.uniform(*ink.shape).mul_(255)
+    return (ink > threshold).view(torch.uint8)
+
+
+def batches(
+    images: Tensor,
+    order: Iterable[Tensor],
+    latent_dim: int,
+    noise: Stream,
+    prior_noise: Iterator[Tensor] | None = None,
+) -> Iterator[Batch]:
+    """Binary (classes, drawings, pixels) in the order that a scheme dealt them."""
+    rows = images.flatten(0, 1)
+    for indices in order:
+        yield Batch(
+            rows.index_select(0, indices.flatten()).unflatten(0, indices.shape).float(),
+            noise.normal(*indices.shape, latent_dim),
+            next(prior_noise) if prior_noise else None,
+        )
+
+
+def train(
+    model: Autoencoder,
+    scheme: Scheme,
+    optimizer: torch.optim.Optimizer,
+    data: Iterable[Batch],
+    beta: float,
+) -> Tensor:
+    """One gradient step per batch. Returns the mean loss per scored image."""
+    losses = []
+    for batch in data:
+        loss = scheme.terms(model, batch, beta).loss(beta)
+        loss.mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(loss.detach())
+    return torch.cat(losses).mean()
+
+
+@torch.no_grad()
+def mean_terms(model: Autoencoder, scheme: Scheme, data: Iterable[Batch], beta: float) -> Terms:
+    by_batch = [scheme.terms(model, batch, beta) for batch in data]
+    return Terms(*(torch.cat(term).mean() for term in zip(*by_batch, strict=True)))
+
+
+@torch.no_grad()
+def mean_nll(
+    model: Autoencoder,
+    scheme: Scheme,
+    data: Iterable[Batch],
+    beta: float,
+    samples: int,
+    stream: Stream,
+) -> Tensor:
+    estimates = [
+        log_likelihood(scorer, images, samples, stream)
+        for batch in data
+        for scorer, images in scheme.scored(model, batch, beta)
+    ]
+    return -torch.cat(estimates).mean()

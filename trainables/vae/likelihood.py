@@ -1,0 +1,54 @@
+"""The importance-weighted estimate of log p(x) (Burda, Grosse and Salakhutdinov, 2016)."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from trainables.vae.densities import Gaussian, bernoulli_log_likelihood
+from trainables.vae.layers import Linear, Weights
+from trainables.vae.model import Autoencoder, log_density_of
+from trainables.vae.streams import Stream
+
+# Entries in the widest array of a chunk: a CPU wants it in cache, and a GPU wants few launches.
+CHUNK_ENTRIES = {"cpu": 400_000, "cuda": 32_000_000}
+
+
+def importance_estimate(
+    log_joint: Callable[[Tensor, Tensor], Tensor],
+    images: Tensor,
+    proposal: Gaussian,
+    samples: int,
+    stream: Stream,
+    rows: int,
+) -> Tensor:
+    """log mean p(x, z) / q(z | x) for each image, holding at most `rows` samples at a time.
+
+    `log_joint` takes (images, 1, pixels) and (images, samples, latent) to (images, samples).
+    """
+    together = max(1, rows // samples)
+    estimates = []
+    groups = (tensor.unsqueeze(1).split(together) for tensor in (images, *proposal))
+    for x, mean, log_variance in zip(*groups, strict=True):
+        total = mean.new_full((len(x),), -math.inf)
+        for done in range(0, samples, rows):
+            noise = stream.normal(len(x), min(rows, samples - done), mean.shape[-1])
+            z, log_proposal = Gaussian(mean, log_variance).sample(noise)
+            total = total.logaddexp((log_joint(x, z) - log_proposal).logsumexp(-1))
+        estimates.append(total)
+    return torch.cat(estimates) - math.log(samples)
+
+
+@torch.no_grad()
+def log_likelihood(model: Autoencoder, images: Tensor, samples: int, stream: Stream) -> Tensor:
+    """The estimate for each of (images, pixels), with the model's posterior as the proposal."""
+    widest = max(max(parameter.shape) for parameter in model.parameters())
+    rows = max(1, CHUNK_ENTRIES[images.device.type] // widest)
+    log_prior = log_density_of(model.components(model.weights()))
+    weights = model.weights()
+
+    def log_joint(x: Tensor, z: Tensor) -> Tensor:
+        return bernoulli_log_likelihood(model.network.decode(z, weights), x) + log_prior(z)
+
+    return importance_estimate(log_joint, images, model.encode(images), samples, stream, rows)

@@ -1,0 +1,136 @@
+"""MAML's inner step: one SGD step on a task's mean support loss, over every learnt parameter.
+
+`per_task_terms` is the definition, and suits any network. `low_rank_terms` gives the same values
+and second-order gradients without forming any task's weight matrices.
+"""
+
+from collections import defaultdict
+
+import torch
+from torch import Tensor
+
+from trainables.vae.densities import Gaussian
+from trainables.vae.layers import Linear, Weights
+from trainables.vae.model import Autoencoder, Batch, Terms
+
+
+def task(batch: Batch, index: int) -> Batch:
+    return Batch(batch.images[index], batch.noise[index], batch.prior_noise)
+
+
+def adapted_parameters(
+    model: Autoencoder, support: Batch, beta: float, lr: float
+) -> dict[str, Tensor]:
+    """The learnt parameters after the step on one task; differentiable unless under `no_grad`."""
+    second_order = torch.is_grad_enabled()
+    parameters = model.learnt()
+    with torch.enable_grad():
+        loss = model(support).loss(beta).mean()
+        gradients = torch.autograd.grad(loss, list(parameters.values()), create_graph=second_order)
+    return {
+        name: parameter.add(gradient, alpha=-lr)
+        for (name, parameter), gradient in zip(parameters.items(), gradients, strict=True)
+    }
+
+
+def per_task_terms(
+    model: Autoencoder, support: Batch, query: Batch, beta: float, lr: float
+) -> Terms:
+    """The query images' terms, (tasks, images), each task under its own adapted parameters."""
+    terms = []
+    for index in range(len(support.images)):
+        parameters = adapted_parameters(model, task(support, index), beta, lr)
+        terms.append(torch.func.functional_call(model, parameters, (task(query, index),)))
+    return Terms(*map(torch.stack, zip(*terms, strict=True)))
+
+
+def low_rank_terms(
+    model: Autoencoder, support: Batch, query: Batch, beta: float, lr: float
+) -> Terms:
+    """The same as `per_task_terms`, with all tasks sharing each large matrix product.
+
+    A layer that saw inputs A and got output gradients D has the weight gradient DᵀA and the bias
+    gradient ΣD. After the step it therefore maps x to layer(x) − lr·(xAᵀ + 1)D.
+    """
+    second_order = torch.is_grad_enabled()
+    shared = model.weights()
+    of_prior, of_images = _Recorder(shared), _Recorder(shared)
+    adapted = _Adapted(shared, lr)
+    with torch.enable_grad():
+        # Before the step all tasks have one prior. It is computed once, and each gets a view of it.
+        components = model.components(of_prior, support.prior_noise)
+        views = [part.expand(len(support.images), -1, -1) for part in components or ()]
+        terms = model.terms(support, of_images, Gaussian(*views) if views else None)
+        gradients = torch.autograd.grad(
+            terms.loss(beta).mean(-1).sum(), of_images.outputs + views, create_graph=second_order
+        )
+        adapted.absorb(of_images, gradients[: len(of_images.outputs)])
+        if components:
+            by_task = torch.vmap(
+                lambda *of_views: torch.autograd.grad(
+                    components, of_prior.outputs, of_views, create_graph=second_order
+                )
+            )
+            adapted.absorb(of_prior, by_task(*gradients[len(of_images.outputs) :]))
+    return model(query, adapted)
+
+
+class _Derived(Weights):
+    """Weights that build on the shared ones, and are differentiated twice."""
+
+    def __init__(self, shared: Weights) -> None:
+        super().__init__(shared.dtype)
+        self.shared = shared
+
+    def gated(self, layer: Linear, x: Tensor) -> Tensor:
+        value, gate = self.linear(layer, x).chunk(2, -1)  # `glu` has a slow second derivative
+        return value * gate.sigmoid()
+
+
+class _Recorder(_Derived):
+    """Notes each use of a parameter, and the tensor whose gradient gives the step for it."""
+
+    def __init__(self, shared: Weights) -> None:
+        super().__init__(shared)
+        self.uses: list[tuple[Linear | None, Tensor]] = []  # (layer, input) or (None, parameter)
+        self.outputs: list[Tensor] = []
+
+    def linear(self, layer: Linear, x: Tensor) -> Tensor:
+        x = x.to(self.dtype)
+        self.uses.append((layer, x))
+        self.outputs.append(self.shared.linear(layer, x))
+        return self.outputs[-1]
+
+    def value(self, parameter: Tensor) -> Tensor:
+        if parameter.requires_grad:
+            self.uses.append((None, parameter))
+            self.outputs.append(parameter)
+        return parameter
+
+
+class _Adapted(_Derived):
+    """Every task's weights after the step. Inputs and outputs have a leading axis of tasks."""
+
+    def __init__(self, shared: Weights, lr: float) -> None:
+        super().__init__(shared)
+        self.lr = lr
+        self.factors: dict[Linear, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+        self.values: dict[Tensor, Tensor] = {}
+
+    def absorb(self, recorder: _Recorder, gradients: tuple[Tensor, ...]) -> None:
+        for (layer, tensor), gradient in zip(recorder.uses, gradients, strict=True):
+            if layer is None:
+                self.values[tensor] = tensor.add(gradient, alpha=-self.lr)
+            else:
+                self.factors[layer].append((tensor, gradient))
+
+    def linear(self, layer: Linear, x: Tensor) -> Tensor:
+        x = x.to(self.dtype)
+        y = self.shared.linear(layer, x)
+        for inputs, gradients in self.factors[layer]:
+            overlap = (x @ inputs.mT + 1).expand(len(gradients), -1, -1)
+            y = torch.baddbmm(y, overlap, gradients, alpha=-self.lr)
+        return y
+
+    def value(self, parameter: Tensor) -> Tensor:
+        return self.values.get(parameter, parameter)

@@ -1,0 +1,87 @@
+"""The four priors. Each learnt one is a way to make the components of a Gaussian mixture."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from trainables.vae.config import SharedConfig
+from trainables.vae.densities import Gaussian
+from trainables.vae.layers import Linear, Weights
+from trainables.vae.networks import Network
+from trainables.vae.streams import Stream
+
+
+class Prior(nn.Module, ABC):
+    noise_shape: tuple[int, ...] | None = None  # of the noise that one training pass takes
+
+    @abstractmethod
+    def components(
+        self, network: Network, weights: Weights, noise: Tensor | None
+    ) -> Gaussian | None:
+        """The mixture's components, (..., components, latent), or None for N(0, I)."""
+
+
+class StandardPrior(Prior):
+    def __init__(self, config: SharedConfig, pixels: int, stream: Stream) -> None:
+        super().__init__()
+
+    def components(self, network: Network, weights: Weights, noise: Tensor | None) -> None:
+        return None
+
+
+class MixturePrior(Prior):
+    """Free means and log-variances."""
+
+    def __init__(self, config: SharedConfig, pixels: int, stream: Stream) -> None:
+        super().__init__()
+        self.mean = nn.Parameter(stream.normal(config.components, config.latent_dim))
+        self.log_variance = nn.Parameter(torch.zeros_like(self.mean))
+
+    def components(self, network: Network, weights: Weights, noise: Tensor | None) -> Gaussian:
+        return Gaussian(weights.value(self.mean), weights.value(self.log_variance))
+
+
+class VampPrior(Prior):
+    """The posteriors of learnt images (Tomczak and Welling, 2018)."""
+
+    def __init__(self, config: SharedConfig, pixels: int, stream: Stream) -> None:
+        super().__init__()
+        self.images = nn.Parameter(0.05 + 0.01 * stream.normal(config.components, pixels))
+
+    def components(self, network: Network, weights: Weights, noise: Tensor | None) -> Gaussian:
+        return network.encode(F.hardtanh(weights.value(self.images), 0, 1), weights)
+
+
+class PseudoInputsPrior(Prior):
+    """Means from a small network of its own, and free log-variances (Negri et al.)."""
+
+    WIDTH = 100
+
+    def __init__(self, config: SharedConfig, pixels: int, stream: Stream) -> None:
+        super().__init__()
+        shape = config.components, config.pseudo_dim
+        self.centres = nn.Parameter(stream.normal(*shape), config.pseudo_centres == "learnt")
+        self.layer1 = Linear(config.pseudo_dim, self.WIDTH, stream)
+        self.layer2 = Linear(self.WIDTH, self.WIDTH, stream)
+        self.layer3 = Linear(self.WIDTH, config.latent_dim, stream)
+        self.log_variance = nn.Parameter(torch.zeros(config.components, config.latent_dim))
+        self.std = config.pseudo_std
+        self.noise_shape = shape if self.std else None
+
+    def components(self, network: Network, weights: Weights, noise: Tensor | None) -> Gaussian:
+        x = weights.value(self.centres)
+        if noise is not None:
+            x = x + self.std * noise
+        for layer in (self.layer1, self.layer2, self.layer3):
+            x = F.elu(weights.linear(layer, x))
+        return Gaussian(x.to(self.centres.dtype), weights.value(self.log_variance))
+
+
+PRIORS: dict[str, type[StandardPrior | MixturePrior | VampPrior | PseudoInputsPrior]] = {
+    "standard": StandardPrior,
+    "mog": MixturePrior,
+    "vamp": VampPrior,
+    "pseudo_inputs": PseudoInputsPrior,
+}

@@ -1,0 +1,25 @@
+"""Named random streams: a draw depends on the seed and the name, and on nothing before it."""
+
+import torch
+from torch import Tensor
+
+from trainables.context import stream_seed
+
+SAME_FOR_ALL_RUNS = 0  # the seed of draws that define the benchmark rather than a run
+
+
+class Stream:
+    def __init__(self, seed: int, *names: str | int, device: torch.device | str = "cpu") -> None:
+        self.device = device
+        self.generator = torch.Generator(device).manual_seed(stream_seed(seed, *names))
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self.generator, device=self.device)
+
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self.generator, device=self.device)
+
+    def permutations(self, *shape: int) -> Tensor:
+        """Independent permutations along the last axis."""
+        keys = torch.rand(shape, generator=self.generator, device=self.device, dtype=torch.float64)
+        return keys.argsort()

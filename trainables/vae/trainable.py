@@ -1,0 +1,176 @@
+"""The built-in trainables `vae` and `maml_vae`: warm-up, early stopping, evaluation and resume."""
+
+import copy
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from trainables import context
+from trainables.datasets import images
+from trainables.vae import epochs, few_shot
+from trainables.vae.config import MamlVaeConfig, SharedConfig, VaeConfig
+from trainables.vae.model import Autoencoder, Batch
+from trainables.vae.schemes import Maml, Plain, Scheme
+from trainables.vae.streams import SAME_FOR_ALL_RUNS, Stream
+
+
+@dataclass
+class Progress:
+    epochs: int = 0
+    best_epoch: int = 0  # counted from 1
+    best_loss: float = math.inf
+    diverged: bool = False
+
+
+class _Trainable:
+    Config: ClassVar[type[SharedConfig]]
+    make_scheme: ClassVar[Callable[[Any], Scheme]]
+
+    def __init__(self, config: dict[str, Any], seed: int) -> None:
+        self.config = self.Config(**config)
+        self.seed = seed
+        self.device = context.device()
+        self.scheme = type(self).make_scheme(self.config)
+        self.model = Autoencoder(self.config, seed).to(self.device)
+        self.best = copy.deepcopy(self.model)
+        self.optimizer = torch.optim.Adam(self.model.learnt().values(), self.config.lr, fused=True)
+        self.progress = Progress()
+
+        # Held-out images and their grouping are drawn on the CPU, to be the same in every run.
+        ink = images.load(self.config.dataset)
+        self.train_ink = torch.tensor(ink["train"], device=self.device)
+        self.held_out: dict[str, tuple[Tensor, list[Tensor]]] = {}
+        for split in ("val", "test"):
+            stream = Stream(SAME_FOR_ALL_RUNS, split)
+            binary = epochs.binarize(torch.tensor(ink[split]), self.config.binarization, stream)
+            order = self.scheme.deal(binary.shape[0], binary.shape[1], stream)
+            self.held_out[split] = binary.to(self.device), [part.to(self.device) for part in order]
+
+    def step(self) -> dict[str, float] | None:
+        """Train for an epoch and validate, or return None if training is over."""
+        if self._finished():
+            return None
+        progress = self.progress
+        metrics = _read(self.run_epoch(progress.epochs + 1))
+        progress.epochs += 1
+        if not all(map(math.isfinite, metrics.values())):
+            progress.diverged = True
+        elif metrics["val_loss"] < progress.best_loss:
+            progress.best_epoch, progress.best_loss = progress.epochs, metrics["val_loss"]
+            self.best.load_state_dict(self.model.state_dict())
+        return metrics
+
+    def run_epoch(self, epoch: int) -> dict[str, Tensor]:
+        """The device's share of `step`, which never waits for the host. Epochs count from 1."""
+        config = self.config
+        beta = config.beta * min(1, epoch / max(1, config.warmup_epochs))
+        data = self.training_batches(epoch)
+        with torch.enable_grad():
+            loss = epochs.train(self.model, self.scheme, self.optimizer, data, beta)
+        return {"train_loss": loss, **self._bound(self.model, "val")}
+
+    def training_batches(self, epoch: int) -> Iterator[Batch]:
+        config = self.config
+        binary = epochs.binarize(self.train_ink, config.binarization, self._stream("ink", epoch))
+        order = self.scheme.deal(binary.shape[0], binary.shape[1], self._stream("order", epoch))
+        prior_noise = None
+        if shape := self.model.prior.noise_shape:
+            stream = self._stream("prior noise", epoch)
+            prior_noise = (stream.normal(self.scheme.passes, *shape) for _ in itertools.count())
+        noise = self._stream("noise", epoch)
+        return epochs.batches(binary, order, config.latent_dim, noise, prior_noise)
+
+    def evaluate(self) -> dict[str, float]:
+        """Score the best weights. A diverged run keeps the metrics of its last epoch instead."""
+        if self.progress.diverged:
+            return {}
+        config = self.config
+        metrics = {"best_epoch": float(self.progress.best_epoch)}
+        samples = {
+            "val": min(config.val_iwae_samples, config.iwae_samples),
+            "test": config.iwae_samples,
+        }
+        for split, (binary, _) in self.held_out.items():
+            data, stream = self._held_out_batches(split), self._stream("importance", split)
+            nll = epochs.mean_nll(self.best, self.scheme, data, config.beta, samples[split], stream)
+            metrics |= _read({f"{split}_nll": nll, **self._bound(self.best, split)})
+            with torch.no_grad():
+                embeddings = self.best.encode(binary.float()).mean
+            for name, value in few_shot.accuracies(embeddings, config.few_shot_tasks).items():
+                metrics[f"{split}_{name}"] = value
+        return metrics
+
+    def state_dict(self) -> dict[str, Any]:
+        moments = self.optimizer.state_dict()["state"]
+        return {
+            "model": dict(self.model.state_dict()),
+            "best": self.weights(),
+            "adam": [moments[index] for index in sorted(moments)],
+            "progress": asdict(self.progress),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        self.best.load_state_dict(state["best"])
+        moments = dict(enumerate(copy.deepcopy(state["adam"])))
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        self.progress = Progress(**state["progress"])
+
+    def weights(self) -> dict[str, Tensor]:
+        """The weights of the epoch with the lowest validation loss."""
+        return dict(self.best.state_dict())
+
+    @classmethod
+    def from_weights(cls, config: dict[str, Any], weights: dict[str, Tensor]) -> Autoencoder:
+        """A model on the CPU, with `encode`, `decode` and `prior_log_density`."""
+        model = Autoencoder(cls.Config(**config), seed=0)
+        model.load_state_dict(weights)
+        return model
+
+    def _finished(self) -> bool:
+        config, progress = self.config, self.progress
+        waited = progress.epochs - max(progress.best_epoch, config.warmup_epochs)
+        return (
+            progress.diverged or progress.epochs >= config.max_epochs or waited >= config.patience
+        )
+
+    def _stream(self, *names: str | int) -> Stream:
+        return Stream(self.seed, *names, device=self.device)
+
+    def _held_out_batches(self, split: str) -> Iterator[Batch]:
+        """The same noise every time, so that two epochs differ by their weights alone."""
+        binary, order = self.held_out[split]
+        return epochs.batches(binary, order, self.config.latent_dim, self._stream("noise", split))
+
+    def _bound(self, model: Autoencoder, split: str) -> dict[str, Tensor]:
+        beta = self.config.beta
+        terms = epochs.mean_terms(model, self.scheme, self._held_out_batches(split), beta)
+        return {
+            f"{split}_loss": terms.loss(beta),
+            f"{split}_neg_elbo": terms.loss(1),
+            f"{split}_rate": terms.rate,
+            f"{split}_distortion": terms.distortion,
+        }
+
+
+class Vae(_Trainable):
+    """A variational autoencoder with a standard or learnt prior."""
+
+    Config = VaeConfig
+    make_scheme = Plain
+
+
+class MamlVae(_Trainable):
+    """A variational autoencoder meta-trained by MAML to adapt to a class from a few images."""
+
+    Config = MamlVaeConfig
+    make_scheme = Maml
+
+
+def _read(metrics: dict[str, Tensor]) -> dict[str, float]:
+    return dict(zip(metrics, torch.stack(list(metrics.values())).tolist(), strict=True))
