@@ -1,0 +1,266 @@
+"""The record format: one file per finished run, and two Parquet tables derived from them.
+
+The tables are only a cache. A reader takes them and adds the run files that they lack, so it
+sees every finished run of a sweep that is still going or was killed.
+"""
+
+import json
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import pyarrow as pa
+
+from analysis import columns
+from analysis.folder import (
+    HISTORY,
+    MANIFEST,
+    PLAN,
+    RESULTS,
+    RUNS,
+    Location,
+    RecordError,
+    SweepFolder,
+)
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT_VERSION = 1
+Status = Literal["completed", "diverged", "pruned", "failed"]
+STATUSES = ("completed", "diverged", "pruned", "failed")
+
+_FIXED = {
+    "run_id": ("key", pa.string()),
+    "trainable": ("key", pa.string()),
+    "seed": ("key", pa.int64()),
+    "status": ("state", pa.string()),
+    "error": ("state", pa.string()),
+    "phase": ("state", pa.string()),
+    "steps": ("state", pa.int64()),
+    "duration": ("state", pa.float64()),
+    "finished_at": ("provenance", pa.string()),
+    "host": ("provenance", pa.string()),
+    "device": ("provenance", pa.string()),
+    "git_commit": ("provenance", pa.string()),
+    "code_hash": ("provenance", pa.string()),
+    "versions": ("provenance", pa.string()),
+}
+RESERVED_NAMES = frozenset({*_FIXED, "step"})
+_EMPTY_RESULTS = pa.schema({name: kind for name, (_, kind) in _FIXED.items()}).empty_table()
+_EMPTY_HISTORY = pa.schema({"run_id": pa.string(), "step": pa.int64()}).empty_table()
+_FILES_AT_A_TIME = 200
+
+
+@dataclass
+class RunRecord:
+    """A finished run. `history` holds the metrics of steps 1, 2, ... in order."""
+
+    run_id: str
+    trainable: str
+    seed: int
+    status: Status
+    params: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, Any] = field(default_factory=dict)
+    history: list[dict[str, Any]] = field(default_factory=list)
+    error: str | None = None
+    phase: str = "grid"
+    duration: float = 0.0
+    provenance: dict[str, str | None] = field(default_factory=dict)
+    format_version: int = FORMAT_VERSION
+
+    def row(self) -> dict[str, Any]:
+        known = {**vars(self), **self.provenance, "steps": len(self.history)}
+        return {name: known.get(name) for name in _FIXED} | self.params | self.metrics
+
+
+def write_run(folder: SweepFolder, record: RunRecord) -> None:
+    folder.write_json(f"{RUNS}/{record.run_id}.json", vars(record))
+
+
+def read_run(folder: SweepFolder, run_id: str) -> RunRecord | None:
+    """A run's record. A damaged file counts as absent, so that `resume` runs it again."""
+    name = f"{RUNS}/{run_id}.json"
+    data = folder.read(name)
+    if data is None:
+        return None
+    try:
+        fields = json.loads(data)
+        check_version(fields["format_version"], f"{name} in {folder}")
+        return RunRecord(**fields)
+    except RecordError:
+        raise
+    except (ValueError, TypeError, KeyError):
+        warnings.warn(f"{name} in {folder} is damaged: that run counts as not done", stacklevel=2)
+        return None
+
+
+def check_version(version: int, what: str) -> None:
+    if version > FORMAT_VERSION:
+        raise RecordError(
+            f"{what} has format version {version}, and this release reads up to version "
+            f"{FORMAT_VERSION}: upgrade seed-sweeper"
+        )
+
+
+def is_sweep(location: Location) -> bool:
+    return SweepFolder(location).exists(MANIFEST)
+
+
+def write_manifest(folder: SweepFolder, manifest: dict[str, Any]) -> None:
+    """Readers use its `name`, `seeds`, `directions` and `headline`."""
+    content = {"format_version": FORMAT_VERSION, **manifest}
+    folder.write(MANIFEST, json.dumps(content, indent=1).encode())
+
+
+def read_manifest(folder: SweepFolder) -> dict[str, Any]:
+    manifest = folder.read_json(MANIFEST)
+    if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
+        raise RecordError(f"{folder} is not a sweep folder: it has no valid {MANIFEST}")
+    check_version(manifest["format_version"], str(folder))
+    return manifest
+
+
+def write_plan(folder: SweepFolder, run_ids: list[str]) -> None:
+    table = pa.table({"run_id": pa.array(run_ids, pa.string())})
+    _write_table(folder, PLAN, _described(table, {"run_id": "key"}, {}))
+
+
+def read_plan(folder: SweepFolder) -> pa.Array:
+    """The ids of the runs that the latest spec asks for."""
+    plan = _read_table(folder, PLAN)
+    return (_EMPTY_RESULTS if plan is None else plan)["run_id"].combine_chunks()
+
+
+def results_table(folder: SweepFolder) -> pa.Table:
+    """One row per finished run, in the order of the spec, then the runs of earlier specs."""
+    manifest = read_manifest(folder)
+    cached, stale = _split(folder, _read_table(folder, RESULTS))
+    tables, roles = [_EMPTY_RESULTS, cached], describe(cached).get("roles", {})
+    for records in _read_runs(folder, stale):
+        tables.append(columns.from_rows([record.row() for record in records]))
+        for record in records:
+            roles |= dict.fromkeys(record.metrics, "metric")
+            roles |= dict.fromkeys(record.params, "parameter")
+    ordered = {name: role for name, (role, _) in _FIXED.items()}
+    for wanted in ("parameter", "metric"):
+        ordered |= {name: role for name, role in roles.items() if role == wanted}
+    table = _in_plan_order(folder, columns.stack(tables).select(list(ordered)), "run_id")
+    return _described(table, ordered, manifest)
+
+
+def history_table(folder: SweepFolder) -> pa.Table:
+    """One row per step of every finished run."""
+    import pyarrow.compute as pc
+
+    manifest = read_manifest(folder)
+    # The history is written before the results, so it is read after them: it then covers them.
+    results, history = _read_table(folder, RESULTS), _read_table(folder, HISTORY)
+    cached, stale = _split(folder, None if history is None else results)
+    tables = [_EMPTY_HISTORY]
+    if history is not None:
+        tables.append(history.filter(pc.is_in(history["run_id"], cached["run_id"])))
+    for records in _read_runs(folder, stale):
+        rows = [
+            {"run_id": record.run_id, "step": step, **metrics}
+            for record in records
+            for step, metrics in enumerate(record.history, 1)
+        ]
+        tables.append(columns.from_rows(rows))
+    table = _in_plan_order(folder, columns.stack(tables), "run_id", "step")
+    roles = dict.fromkeys(table.schema.names, "metric") | {"run_id": "key", "step": "key"}
+    return _described(table, roles, manifest)
+
+
+def write_tables(folder: SweepFolder) -> None:
+    """Bring both Parquet files up to date. The history always covers the stored results."""
+    results = results_table(folder)
+    _write_table(folder, HISTORY, history_table(folder))
+    _write_table(folder, RESULTS, results)
+
+
+def results_frame(location: Location) -> "pd.DataFrame":
+    return as_frame(results_table(SweepFolder(location)))
+
+
+def history_frame(location: Location) -> "pd.DataFrame":
+    return as_frame(history_table(SweepFolder(location)))
+
+
+def as_frame(table: pa.Table, rows: int | None = None) -> "pd.DataFrame":
+    frame = columns.to_frame(table, rows)
+    frame.attrs["sweeper"] = describe(table)
+    return frame
+
+
+def describe(table: pa.Table) -> dict[str, Any]:
+    """A table's format version, column roles, metric directions and so on."""
+    return dict(json.loads((table.schema.metadata or {}).get(b"sweeper", "{}")))
+
+
+def _write_table(folder: SweepFolder, name: str, table: pa.Table) -> None:
+    import pyarrow.parquet as pq
+
+    # With pandas' own metadata, plain `read_parquet` gives the types and attrs that `load` does.
+    for_pandas = pa.Schema.from_pandas(as_frame(table, 0), preserve_index=False).metadata
+    for_pandas[b"PANDAS_ATTRS"] = json.dumps({"sweeper": describe(table)})
+    sink = pa.BufferOutputStream()
+    table = table.replace_schema_metadata(for_pandas | table.schema.metadata)
+    pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
+    folder.write(name, memoryview(sink.getvalue()))
+
+
+def _described(table: pa.Table, roles: dict[str, str], manifest: dict[str, Any]) -> pa.Table:
+    about = {"format_version": FORMAT_VERSION, "name": manifest.get("name"), "roles": roles}
+    for key, empty in (("directions", {}), ("headline", []), ("seeds", [])):
+        about[key] = manifest.get(key, empty)
+    return table.replace_schema_metadata({"sweeper": json.dumps(about)})
+
+
+def _in_plan_order(folder: SweepFolder, table: pa.Table, *then_by: str) -> pa.Table:
+    import pyarrow.compute as pc
+
+    keys = table.select(then_by).add_column(
+        0, "at", pc.index_in(table["run_id"], read_plan(folder))
+    )
+    return table.take(pc.sort_indices(keys, [(name, "ascending") for name in keys.schema.names]))
+
+
+def _read_table(folder: SweepFolder, name: str) -> pa.Table | None:
+    """A table as Sweeper wrote it, or None if it is absent, damaged or was saved over."""
+    import pyarrow.parquet as pq
+
+    data = folder.read(name)
+    if data is None:
+        return None
+    try:
+        table = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read()
+        version = describe(table)["format_version"]
+    except (pa.ArrowException, OSError, KeyError, ValueError):
+        warnings.warn(f"{name} in {folder} is damaged: doing without it", stacklevel=2)
+        return None
+    check_version(version, f"{name} in {folder}")
+    return table
+
+
+def _split(folder: SweepFolder, results: pa.Table | None) -> tuple[pa.Table, list[str]]:
+    """The rows of a stored table that still hold, and the runs to read from their own files."""
+    import pyarrow.compute as pc
+
+    results = _EMPTY_RESULTS if results is None else results
+    files = [n for n in folder.names(RUNS) if n.endswith(".json") and not n.startswith(".")]
+    on_file = pa.array([name.removesuffix(".json") for name in files], pa.string())
+    # A failed run may have been retried since; no other record ever changes.
+    retried = pc.and_(pc.equal(results["status"], "failed"), pc.is_in(results["run_id"], on_file))
+    cached = results.filter(pc.invert(retried))
+    return cached, sorted(on_file.filter(pc.invert(pc.is_in(on_file, cached["run_id"]))).tolist())
+
+
+def _read_runs(folder: SweepFolder, run_ids: list[str]) -> Iterator[list[RunRecord]]:
+    with ThreadPoolExecutor(16) as pool:
+        each = map if folder.local else pool.map
+        for start in range(0, len(run_ids), _FILES_AT_A_TIME):
+            chunk = run_ids[start : start + _FILES_AT_A_TIME]
+            yield [record for record in each(lambda i: read_run(folder, i), chunk) if record]
