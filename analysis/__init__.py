@@ -1,0 +1,76 @@
+"""What came out of a sweep: intervals over seeds, comparisons, tables, plots and a report.
+
+Names load on first use, because every worker imports this package for the record format alone.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from analysis.errors import AnalysisError, AnalysisWarning
+
+if TYPE_CHECKING:
+    from analysis.aggregates import aggregate
+    from analysis.comparisons import compare, seeds_needed
+    from analysis.plots import (
+        plot_curves,
+        plot_differences,
+        plot_parameter,
+        plot_seeds,
+        plot_tradeoff,
+    )
+    from analysis.rendering import render
+    from analysis.reports import report
+    from analysis.selection import select
+    from analysis.sources import load, load_history
+    from analysis.summaries import summarize
+    from analysis.tables import overview, table
+
+__all__ = [
+    "AnalysisError",
+    "AnalysisWarning",
+    "aggregate",
+    "compare",
+    "load",
+    "load_history",
+    "overview",
+    "plot_curves",
+    "plot_differences",
+    "plot_parameter",
+    "plot_seeds",
+    "plot_tradeoff",
+    "render",
+    "report",
+    "seeds_needed",
+    "select",
+    "summarize",
+    "table",
+]
+
+_MODULE_OF = {
+    "aggregate": "aggregates",
+    "compare": "comparisons",
+    "load": "sources",
+    "load_history": "sources",
+    "overview": "tables",
+    "plot_curves": "plots",
+    "plot_differences": "plots",
+    "plot_parameter": "plots",
+    "plot_seeds": "plots",
+    "plot_tradeoff": "plots",
+    "render": "rendering",
+    "report": "reports",
+    "seeds_needed": "comparisons",
+    "select": "selection",
+    "summarize": "summaries",
+    "table": "tables",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'analysis' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"analysis.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

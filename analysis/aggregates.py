@@ -1,0 +1,78 @@
+"""One figure per method over several datasets."""
+
+import numpy as np
+import pandas as pd
+
+from analysis import stats
+from analysis.cells import Cells, Groups, Runs
+from analysis.errors import AnalysisError, check_probability, listing, warn
+from analysis.filters import Where
+from analysis.schema import Names, group_codes
+from analysis.summaries import result, warn_about_bootstrap
+from analysis.text import describe, percent
+
+
+def aggregate(
+    frame: pd.DataFrame,
+    metric: str,
+    by: Names = None,
+    *,
+    across: Names = "dataset",
+    where: Where = None,
+    level: float = 0.95,
+    minimize: Names = None,
+    maximize: Names = None,
+) -> pd.DataFrame:
+    """Per `by` group: n, iqm, ci_low, ci_high and mean_rank over the values of `across`.
+
+    The interquartile mean pools the runs of all datasets, so the metric needs a common scale.
+    The rank does not.
+    """
+    check_probability("level", level)
+    runs = Runs.of(
+        frame, metric=metric, keys=(by, across), where=where, minimize=minimize, maximize=maximize
+    )
+    metric, across = runs.one_metric(), runs.columns(across)
+    sign = runs.require_sign(metric)
+    by = runs.columns(by) or [key for key in runs.keys(None) if key not in across]
+    groups = Groups(runs, [*by, *across])
+    cells = Cells(groups, metric)
+    grid = _complete_grid(cells, by, across)
+    warn_about_bootstrap(cells.n)
+    if (cells.n[grid] != cells.n[grid][:, :1]).any():
+        warn(f"seed counts differ over {listing(across)}: more seeds weigh more in the iqm")
+    rows = []
+    for method in grid:
+        strata = [cells.values(group) for group in method]
+        rng = np.random.default_rng(0)
+        interval = stats.bootstrap_interval(strata, stats.interquartile_mean, level, rng)
+        rows.append((stats.interquartile_mean(np.concatenate(strata)), *interval))
+    numbers = pd.DataFrame(rows, columns=["iqm", "ci_low", "ci_high"], dtype=float)
+    numbers.insert(0, "n", cells.n[grid].sum(axis=1))
+    numbers["mean_rank"] = stats.mean_rank(cells.merit(sign)[grid])
+    numbers = numbers.assign(**{s: counts[grid].sum(axis=1) for s, counts in cells.absent.items()})
+    caption = [
+        f"iqm: interquartile mean of {metric} over n runs on {grid.shape[1]} values of "
+        f"{listing(across)}, with its {percent(level)} stratified bootstrap interval.",
+        "mean_rank: 1 is best; a cell with a diverged seed ranks last.",
+    ]
+    return result(runs, groups.keys[by].iloc[grid[:, 0]], numbers, caption)
+
+
+def _complete_grid(cells: Cells, by: list[str], across: list[str]) -> np.ndarray:
+    """The group of each (method, dataset). A method may not skip a dataset."""
+    keys = cells.groups.keys
+    if keys.empty:
+        raise AnalysisError("there are no runs to aggregate")
+    methods, datasets = group_codes(keys, by), group_codes(keys, across)
+    grid = np.full((methods.max() + 1, datasets.max() + 1), -1)
+    grid[methods, datasets] = np.where(cells.n > 0, np.arange(len(keys)), -1)
+    if (grid < 0).any():
+        method, dataset = np.argwhere(grid < 0)[0]
+        who = describe(keys[by][methods == method].iloc[0].to_dict())
+        what = describe(keys[across][datasets == dataset].iloc[0].to_dict())
+        raise AnalysisError(
+            f"{who} has no value of {cells.metric} for {what}, so it cannot be set against the "
+            "others; leave one of the two out with --where"
+        )
+    return grid

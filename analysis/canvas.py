@@ -1,0 +1,133 @@
+"""What the plots share: axes, colours, labels, legends and captions."""
+
+import io
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from analysis.cells import Cells, Groups, Runs
+from analysis.errors import AnalysisError
+from analysis.schema import group_codes
+from analysis.summaries import interval_name
+from analysis.text import ARROWS, absence_note, is_null, label
+
+MOST_LINES = 24
+MOST_ROWS = 60
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333", "#999999")
+_DASHES = (("-", "o"), ("--", "s"), (":", "^"))
+GREY = "#555555"
+
+
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """Lets a notebook show the figure without pyplot having been set up."""
+        image = io.BytesIO()
+        self.savefig(image, format="png", dpi=110)
+        return image.getvalue()
+
+
+def plain(value: Any) -> str:
+    """A label that matplotlib does not take for mathematics."""
+    return label(value).replace("$", r"\$")
+
+
+def noted(name: str, *notes: str) -> str:
+    note = ", ".join(filter(None, notes))
+    return f"{name} ({note})" if name and note else name or note
+
+
+def absences(numbers: pd.DataFrame) -> str:
+    return absence_note(numbers.select_dtypes("integer").sum().to_dict())
+
+
+def axis_title(runs: Runs, metric: str) -> str:
+    return metric + ARROWS.get(runs.directions.get(metric, ""), "")
+
+
+def row_names(keys: pd.DataFrame) -> list[str]:
+    """Text values speak for themselves; a number gets its parameter's name."""
+    return [
+        ", ".join(
+            label(value) if isinstance(value, str) else f"{name}={label(value)}"
+            for name, value in zip(keys.columns, row, strict=True)
+            if not is_null(value)
+        )
+        for row in keys.to_numpy(object)
+    ]
+
+
+def bar_lengths(numbers: pd.DataFrame, centre: str = "mean") -> np.ndarray:
+    return np.abs([numbers[centre] - numbers["ci_low"], numbers["ci_high"] - numbers[centre]])
+
+
+def bar_caption(cells: Cells, interval: str, level: float) -> str:
+    counts = sorted(set(cells.n[cells.n > 0])) or [0]
+    n = f"{counts[0]} to {counts[-1]}" if counts[1:] else str(counts[0])
+    return f"Mean over n = {n} seeds; bars: {interval_name(interval, level)}."
+
+
+def _check_size(count: int, limit: int, what: str) -> None:
+    if not count:
+        raise AnalysisError("there are no runs to plot")
+    if count > limit:
+        raise AnalysisError(
+            f"the plot would have {count:,} {what} and the limit is {limit}; narrow it with --where"
+        )
+
+
+def styled_lines(groups: Groups, by: list[str]) -> Iterator[tuple[np.ndarray, str, dict[str, Any]]]:
+    """Per line: its groups, name and style. Where it fits, the first key sets the dashes."""
+    lines = group_codes(groups.keys, by)
+    _check_size(len(set(lines)), MOST_LINES, "lines")
+    keys = groups.keys[by].iloc[np.unique(lines, return_index=True)[1]]
+    dashes, colours = group_codes(keys, by[:1]), group_codes(keys, by[1:])
+    if dashes.max() >= len(_DASHES) or not 0 < colours.max() < len(COLOURS):
+        dashes, colours = np.divmod(np.arange(len(keys)), len(COLOURS))
+    for line, name in enumerate(row_names(keys)):
+        dash, marker = _DASHES[dashes[line]]
+        style = {"color": COLOURS[colours[line]], "linestyle": dash, "marker": marker}
+        yield np.flatnonzero(lines == line), name, style | {"markersize": 4.5}
+
+
+def new_axes(x: str, y: str, size: tuple[float, float] = (7.5, 4.2)) -> Axes:
+    axes = _Figure(size, dpi=150, layout="constrained").add_subplot()
+    axes.set(xlabel=plain(x), ylabel=plain(y), axisbelow=True)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="#e8e8e8", linewidth=0.6)
+    axes.ticklabel_format(useOffset=False)
+    return axes
+
+
+def row_axes(x: str, names: Sequence[str], notes: Sequence[str]) -> Axes:
+    """Axes with one named row per entry, top down, and a note to the right of each."""
+    _check_size(len(names), MOST_ROWS, "rows")
+    margins = 0.07 * (max(map(len, names)) + max(map(len, notes)))
+    axes = new_axes(x, "", (max(7.5, 4 + margins), 1.3 + 0.3 * len(names)))
+    axes.set_yticks(range(len(names)), map(plain, names), fontsize=9)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.grid(False, axis="y")
+    beside = axes.get_yaxis_transform()
+    for row, note in enumerate(notes):
+        axes.text(1.01, row, note, transform=beside, va="center", fontsize=8, color=GREY)
+    return axes
+
+
+def finish(axes: Axes, caption: Sequence[str], legend: Sequence[tuple[Artist, str]] = ()) -> Figure:
+    figure = axes.figure
+    assert isinstance(figure, Figure)
+    if names := [plain(name) for _, name in legend if name]:
+        figure.set_figwidth(max(7.5, 5.5 + 0.06 * max(map(len, names))))
+        figure.set_figheight(max(4.2, 1 + 0.19 * len(names)))
+        handles = [handle for handle, name in legend if name]
+        place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+        axes.legend(handles, names, frameon=False, fontsize=8, handlelength=3, **place)
+    text = textwrap.fill(plain(" ".join(caption)), int(figure.get_figwidth() * 16))
+    figure.supxlabel(text, x=0.01, ha="left", fontsize=8, color=GREY)
+    return figure

@@ -1,0 +1,115 @@
+"""`where`: choosing runs by the values of their columns."""
+
+import operator
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from analysis.errors import AnalysisError, unknown
+from analysis.schema import find_column, group_codes, is_number
+from analysis.text import is_null, label
+
+Where = str | Sequence[str] | Mapping[str, Any] | None
+
+_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_CONDITION = re.compile(r"\s*([^=!<>]+?)\s*(==|!=|<=|>=|=|<|>)\s*(.*?)\s*", re.DOTALL)
+_NEXT_CONDITION = re.compile(r",(?=\s*[\w./-]+\s*(?:!=|[=<>]))")
+
+
+class Condition(NamedTuple):
+    column: str
+    relation: str
+    value: Any
+
+    def __str__(self) -> str:
+        values = self.value if isinstance(self.value, list) else [self.value]
+        texts = ["null" if is_null(value) else label(value) for value in values]
+        return f"{label(self.column)}{self.relation}{','.join(texts)}"
+
+
+def parse_where(frame: pd.DataFrame, where: Where) -> list[Condition]:
+    """From "beta=1", "prior=mog,vamp", "lr<1e-3,prior!=mog", a list of those, or a dict."""
+    if isinstance(where, Mapping):
+        return [
+            Condition(find_column(frame, name), "=", list(v) if pd.api.types.is_list_like(v) else v)
+            for name, v in where.items()
+        ]
+    conditions = []
+    for text in [where] if isinstance(where, str) else where or ():
+        for part in _NEXT_CONDITION.split(text):
+            match = _CONDITION.fullmatch(part)
+            if not match:
+                raise AnalysisError(
+                    f"cannot read the condition '{part}': write it like beta=1, "
+                    "prior=mog,vamp, prior!=mog or lr<1e-3"
+                )
+            name, relation, value = match.groups()
+            conditions.append(
+                Condition(find_column(frame, name), relation.replace("==", "="), value)
+            )
+    return conditions
+
+
+def equals(column: pd.Series, wanted: Any) -> np.ndarray:
+    """Where a column holds a value as a user would type it: "1" for 1.0, "true", "null"."""
+    codes, values = pd.factorize(column)
+    if is_null(wanted):
+        return codes < 0
+    text, figure = label(wanted), _as_float(wanted)
+    labels = [label(value) for value in values]
+    figures = np.array([_as_float(value) for value in values], float)
+    for matches in (
+        figures == figure if is_number(column) else [name == text for name in labels],
+        np.isclose(figures, figure, rtol=5e-6, atol=0) if column.dtype.kind == "f" else [],
+        figures == figure,
+        [name.casefold() == text.casefold() for name in labels],
+    ):
+        if np.any(matches):
+            return np.isin(codes, np.flatnonzero(matches))
+    if text.casefold() in ("null", "none", ""):
+        return codes < 0
+    raise unknown(f"value of {column.name}", text, sorted(labels))
+
+
+def _as_float(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        return np.nan
+
+
+def _holds(column: pd.Series, condition: Condition) -> np.ndarray:
+    value = condition.value
+    if condition.relation in _ORDERINGS:
+        if not is_number(column) or np.isnan(_as_float(value)):
+            raise AnalysisError(f"'{condition}' needs a numeric column and a number")
+        numbers = column.to_numpy(float, na_value=np.nan)
+        return _ORDERINGS[condition.relation](numbers, float(value))
+    if isinstance(value, str) and "," in value and not (column.astype(str) == value).any():
+        value = [part.strip() for part in value.split(",")]
+    found = np.zeros(len(column), bool)
+    for wanted in value if isinstance(value, list) else [value]:
+        found |= equals(column, wanted)
+    return ~found if condition.relation == "!=" else found
+
+
+def apply_where(
+    frame: pd.DataFrame, conditions: Sequence[Condition], parameters: Sequence[str]
+) -> pd.DataFrame:
+    """The rows that meet every condition. Fixing a parameter keeps the runs that lack it."""
+    keep = np.ones(len(frame), bool)
+    for condition in conditions:
+        column = frame[condition.column]
+        holds = _holds(column, condition)
+        absent = column.isna().to_numpy()
+        if condition.column in parameters and condition.relation != "!=" and absent.any():
+            # A null beside an otherwise equal run that has a value is a setting, not a gap.
+            siblings = group_codes(frame, [c for c in parameters if c != condition.column])
+            holds = holds | (absent & ~np.isin(siblings, siblings[~absent]))
+        keep &= holds
+    if conditions and not keep.any():
+        raise AnalysisError(f"no run has {' and '.join(map(str, conditions))}")
+    return frame if keep.all() else frame[keep]

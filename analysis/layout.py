@@ -1,0 +1,160 @@
+"""A result as headings and text cells, before any output format."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from analysis.text import ABSENCES, ARROWS, absence_note, decimals_for, label, number, p_value
+
+METRIC = "\0metric"  # the axis of metric names, which no column's name can be mistaken for
+_ESTIMATES = ("mean", "diff", "iqm", "std", "ci_low", "ci_high")
+
+
+class Cell(str):
+    """A table's entry. It is its own text, and carries what makes it up."""
+
+    text: str
+    mark: str  # "best", "tied" or nothing
+    note: str
+    numbers: dict[str, Any] | None
+
+    @classmethod
+    def of(
+        cls, text: str, mark: str = "", note: str = "", numbers: dict[str, Any] | None = None
+    ) -> "Cell":
+        cell = cls(f"{text} ({note})" if note else text)
+        cell.text, cell.mark, cell.note, cell.numbers = text, mark, note, numbers
+        return cell
+
+
+class Heading(NamedTuple):
+    text: str
+    span: int = 1
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: list[list[Heading]]  # the last row has one heading per column
+    body: list[list[Cell]]
+    numeric: list[bool]  # per column
+    caption: str
+    legend: str = ""  # what the best cell's mark means
+
+    @property
+    def full_caption(self) -> str:
+        return f"{self.caption} Bold: {self.legend}" if self.legend else self.caption
+
+
+def holds_cells(frame: pd.DataFrame) -> bool:
+    return bool(frame.size) and isinstance(frame.iat[0, 0], Cell)
+
+
+def lay_out(frame: pd.DataFrame) -> Layout:
+    return _of_table(frame) if holds_cells(frame) else _of_rows(frame)
+
+
+def _of_table(frame: pd.DataFrame) -> Layout:
+    directions = frame.attrs.get("directions", {})
+
+    def labels(index: pd.Index, named: bool) -> list[tuple[str, ...]]:
+        def text(name: Any, value: Any) -> str:
+            if name == "metric":
+                return label(value) + ARROWS.get(directions.get(value), "")
+            alone = isinstance(value, str) or not named or name is None
+            return label(value) if alone else f"{label(name)}={label(value)}"
+
+        rows = index if index.nlevels > 1 else [(value,) for value in index]
+        return [tuple(map(text, index.names, row)) for row in rows]
+
+    unkeyed = list(frame.index) == [""] and frame.index.name is None
+    names = [] if unkeyed else [label(name or "") for name in frame.index.names]
+    stubs = [()] if unkeyed else labels(frame.index, named=False)
+    columns = labels(frame.columns, named=True)
+    header = []
+    for depth in range(1, frame.columns.nlevels):
+        spans = itertools.groupby(column[:depth] for column in columns)
+        header.append([Heading("")] * len(names) + [Heading(k[-1], len([*g])) for k, g in spans])
+    header.append([Heading(text) for text in (*names, *(column[-1] for column in columns))])
+    body = [
+        [*map(Cell.of, stub), *(c if isinstance(c, Cell) else Cell.of(label(c)) for c in row)]
+        for stub, row in zip(stubs, frame.to_numpy(object), strict=True)
+    ]
+    numeric = [False] * len(names) + [True] * len(columns)
+    if frame.columns.names == ["metric"] and len(columns) > 1:
+        body = [_with_shared_note(row, len(names)) for row in body]
+        if any(row[-1] for row in body):
+            header[-1].append(Heading("note"))
+            numeric.append(False)
+        else:
+            body = [row[:-1] for row in body]
+    return Layout(
+        header, body, numeric, frame.attrs.get("caption", ""), frame.attrs.get("legend", "")
+    )
+
+
+def _with_shared_note(row: list[Cell], stubs: int) -> list[Cell]:
+    """A note that holds for every metric of a configuration is said once, at the row's end."""
+    notes = {cell.note for cell in row[stubs:]}
+    if len(notes) > 1:
+        return [*row, Cell.of("")]
+    return [*(Cell.of(cell.text, cell.mark) for cell in row), Cell.of(notes.pop())]
+
+
+def _of_rows(frame: pd.DataFrame) -> Layout:
+    """A summary, a comparison or any other frame, less the columns that say nothing."""
+    caption = frame.attrs.get("caption", "")
+    if any(name is not None for name in frame.index.names):
+        frame = frame.reset_index()
+    ours = "keys" in frame.attrs
+    texts = {name: list(map(label, frame[name])) for name in frame}
+    left = [name for name in frame if not pd.api.types.is_numeric_dtype(frame[name])]
+    if ours:
+        keys = [name for name in frame.attrs["keys"] if name in frame]
+        texts = _readable(frame, texts, keys)
+        left += [*keys, "note"]
+    return Layout(
+        header=[[Heading(label(name)) for name in texts]],
+        body=[list(map(Cell.of, row)) for row in zip(*texts.values(), strict=True)],
+        numeric=[name not in left for name in texts],
+        caption=caption,
+    )
+
+
+def _readable(
+    frame: pd.DataFrame, texts: dict[str, list[str]], keys: list[str]
+) -> dict[str, list[str]]:
+    texts |= _rounded(frame)
+    counts = [name for name in frame if name.removesuffix("_baseline") in ABSENCES]
+    texts = {name: column for name, column in texts.items() if name not in counts}
+    if any(notes := list(map(absence_note, frame[counts].to_dict("records")))):
+        texts["note"] = notes
+    if texts.get("n_baseline") == texts.get("n"):
+        texts.pop("n_baseline", None)
+    if "prob_better" in frame and "prob_higher" in frame:
+        undeclared = (frame["prob_better"].isna() & frame["prob_higher"].notna()).any()
+        del texts["prob_better" if undeclared else "prob_higher"]
+    if len(set(texts.get("metric", ()))) == 1:
+        del texts["metric"]
+    leading = [name for name in ("metric", *keys, "baseline") if name in texts]
+    return {name: texts[name] for name in (*leading, *texts)}
+
+
+def _rounded(frame: pd.DataFrame) -> dict[str, list[str]]:
+    texts = {name: list(map(p_value, frame[name])) for name in ("p", "p_holm") if name in frame}
+    for name in ("prob_better", "prob_higher", "mean_rank"):
+        if name in frame:
+            texts[name] = [number(value, 2) for value in frame[name]]
+    estimates = [name for name in _ESTIMATES if name in frame]
+    if not estimates:
+        return texts
+    frame = frame.reset_index(drop=True)
+    centre = spread = frame[estimates[0]]
+    if "ci_low" in frame and "ci_high" in frame:
+        spread = (frame["ci_high"] - frame["ci_low"]) / 2
+    places = pd.Series(0, frame.index)
+    by_metric = frame.groupby("metric").groups.values() if "metric" in frame else [frame.index]
+    for rows in by_metric:
+        places[rows] = decimals_for(centre[rows].to_numpy(), spread[rows].to_numpy())
+    return texts | {name: list(map(number, frame[name], places)) for name in estimates}

@@ -1,0 +1,214 @@
+"""Figures of the same cells as the tables. They use no pyplot, and so need no display."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from analysis.canvas import (
+    COLOURS,
+    GREY,
+    absences,
+    axis_title,
+    bar_caption,
+    bar_lengths,
+    finish,
+    new_axes,
+    noted,
+    plain,
+    row_axes,
+    row_names,
+    styled_lines,
+)
+from analysis.cells import Cells, Groups, Runs
+from analysis.comparisons import compare
+from analysis.errors import AnalysisError
+from analysis.filters import Where
+from analysis.schema import Names, find_column, group_codes, is_number
+from analysis.summaries import estimates, interval_name
+from analysis.text import describe, p_value, percent
+
+
+def plot_curves(
+    history: pd.DataFrame,
+    metric: str,
+    by: Names = None,
+    *,
+    where: Where = None,
+    interval: str = "t",
+    level: float = 0.95,
+) -> Figure:
+    """Learning curves from `load_history`: the mean over seeds, in a band.
+
+    The mean ends where the first seed stopped, because that of the remaining seeds is biased.
+    """
+    runs = Runs.of(history, metric=metric, keys=(by,), where=where)
+    if "step" not in runs.frame:
+        raise AnalysisError("learning curves need a 'step' column: read them with load_history")
+    metric, by = runs.one_metric(), runs.keys(by)
+    lasts = runs.frame.sort_values("step").drop_duplicates([*by, "seed"], keep="last")
+    whole = Cells(Groups(replace(runs, frame=lasts.assign(step=0)), by), "step")
+    cells = Cells(Groups(runs, [*by, "step"]), metric)
+    numbers, steps = estimates(cells, interval, level), cells.groups.keys["step"].to_numpy(float)
+    axes, legend = new_axes("step", axis_title(runs, metric)), []
+    for line, (members, name, style) in enumerate(styled_lines(cells.groups, by)):
+        n = cells.n[members].max()
+        shown = members[(cells.n[members] == n) & (n > 0)]
+        few = {"marker": style["marker"], "markersize": 4} if len(shown) == 1 else {"marker": ""}
+        (curve,) = axes.plot(steps[shown], cells.mean[shown], **style | few)
+        band = numbers["ci_low"][shown], numbers["ci_high"][shown]
+        axes.fill_between(steps[shown], *band, color=style["color"], alpha=0.18, linewidth=0)
+        tail = members[members >= shown.max(initial=-1)]
+        seeds, values = (np.concatenate([f(g) for g in tail]) for f in (cells.seeds, cells.values))
+        for seed in np.unique(seeds):
+            at = np.repeat(steps[tail], cells.n[tail])[seeds == seed]
+            axes.plot(at, values[seeds == seed], color=style["color"], linewidth=0.6, alpha=0.6)
+        legend.append((curve, noted(name, f"n={n}", whole.absences(line))))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    caption = f"Mean over seeds; band: {interval_name(interval, level)}."
+    caption += " Thin lines: single seeds that ran on after another stopped."
+    return finish(axes, [caption, *runs.notes], legend)
+
+
+def plot_parameter(
+    frame: pd.DataFrame,
+    metric: str,
+    x: str,
+    by: Names = None,
+    *,
+    where: Where = None,
+    interval: str = "t",
+    level: float = 0.95,
+) -> Figure:
+    """A metric against the parameter `x`, one line per `by` group."""
+    runs = Runs.of(frame, metric=metric, keys=(x, by), where=where)
+    metric, x = runs.one_metric(), find_column(runs.frame, x)
+    by = [key for key in runs.keys(by) if key != x]
+    cells = Cells(Groups(runs, [*by, x]), metric)
+    numbers, values = estimates(cells, interval, level), cells.groups.keys[x]
+    axes, legend = new_axes(x, axis_title(runs, metric)), []
+    numeric = is_number(values) and values.notna().any()
+    at = values.to_numpy(float, na_value=np.nan) if numeric else group_codes(cells.groups.keys, [x])
+    ticks = {at[i]: plain(value) for i, value in enumerate(values) if np.isfinite(at[i])}
+    if numeric and min(ticks) > 0 and max(ticks) / min(ticks) >= 20:
+        axes.set_xscale("log")
+    if len(ticks) <= 12 or not numeric:
+        axes.set_xticks(list(ticks), list(ticks.values()))
+        axes.set_xticks([], minor=True)
+    lines = list(styled_lines(cells.groups, by))
+    for line, (members, name, style) in enumerate(lines):
+        for group in members[np.isnan(at[members])]:  # x does not apply: the same at every x
+            axes.axhline(cells.mean[group], color=style["color"], linestyle=style["linestyle"])
+            if cells.n[group] > 1:
+                span = numbers["ci_low"][group], numbers["ci_high"][group]
+                axes.axhspan(*span, color=style["color"], alpha=0.12, linewidth=0)
+        dodge = 0 if numeric else 0.5 * ((line + 0.5) / len(lines) - 0.5)
+        style |= {} if numeric else {"linestyle": "none"}
+        points = numbers.iloc[members]
+        axes.errorbar(at[members] + dodge, points["mean"], bar_lengths(points), capsize=2, **style)
+        legend.append((Line2D([], [], **style), noted(name, absences(points))))
+    return finish(axes, [bar_caption(cells, interval, level), *runs.notes], legend)
+
+
+def plot_tradeoff(
+    frame: pd.DataFrame,
+    metric: str,
+    x: str,
+    by: Names = None,
+    *,
+    along: str | None = None,
+    where: Where = None,
+    interval: str = "t",
+    level: float = 0.95,
+) -> Figure:
+    """A metric against the metric `x` (distortion against rate), joined `along` a parameter."""
+    runs = Runs.of(frame, metric=[metric, x], keys=(by, along), where=where)
+    if len(runs.metrics) != 2:
+        raise AnalysisError("a trade-off needs two different metrics")
+    path = [find_column(runs.frame, along)] if along else []
+    by = [key for key in runs.keys(by) if key not in path]
+    groups = Groups(runs, [*by, *path])
+    cells = [Cells(groups, name) for name in runs.metrics]
+    ys, xs = (estimates(each, interval, level) for each in cells)
+    axes, legend = (
+        new_axes(axis_title(runs, runs.metrics[1]), axis_title(runs, runs.metrics[0])),
+        [],
+    )
+    labelled = set()
+    for members, name, style in styled_lines(groups, by):
+        across, up = xs.iloc[members], ys.iloc[members]
+        axes.errorbar(
+            across["mean"], up["mean"], bar_lengths(up), bar_lengths(across), elinewidth=1, **style
+        )
+        legend.append((Line2D([], [], **style), noted(name, absences(up))))
+        for group in members if path else ():
+            text = describe({path[0]: groups.keys[path[0]].iloc[group]})
+            point = xs["mean"][group], ys["mean"][group]
+            if text not in labelled and np.isfinite(point).all():
+                labelled.add(text)
+                axes.annotate(plain(text), point, (7, 7), textcoords="offset points", fontsize=8)
+    axes.margins(0.1)
+    return finish(axes, [bar_caption(cells[0], interval, level), *runs.notes], legend)
+
+
+def plot_seeds(
+    frame: pd.DataFrame,
+    metric: str,
+    by: Names = None,
+    *,
+    where: Where = None,
+    interval: str = "t",
+    level: float = 0.95,
+) -> Figure:
+    """Every seed as a point, beside its configuration's mean and interval."""
+    runs = Runs.of(frame, metric=metric, keys=(by,), where=where)
+    cells = Cells(Groups(runs, runs.keys(by)), runs.one_metric())
+    numbers = estimates(cells, interval, level)
+    notes = [cells.absences(group) for group in range(len(numbers))]
+    axes = row_axes(axis_title(runs, cells.metric), row_names(cells.groups.keys), notes)
+    rows = np.arange(len(numbers))
+    values = np.concatenate([cells.values(group) for group in range(len(rows))])
+    axes.scatter(values, np.repeat(rows, cells.n) + 0.2, 14, GREY, alpha=0.55, linewidths=0)
+    axes.errorbar(cells.mean, rows - 0.1, xerr=bar_lengths(numbers), fmt="o", color=COLOURS[0])
+    return finish(axes, [f"{bar_caption(cells, interval, level)} Grey: single seeds.", *runs.notes])
+
+
+def plot_differences(
+    frame: pd.DataFrame,
+    metric: str,
+    by: Names = None,
+    baseline: Any = None,
+    *,
+    within: Names = None,
+    where: Where = None,
+    test: str = "auto",
+    level: float = 0.95,
+) -> Figure:
+    """The rows of `compare`: each difference from the baseline, with its interval."""
+    rows = compare(frame, metric, by, baseline, within=within, where=where, test=test, level=level)
+    if rows["metric"].nunique() > 1:
+        raise AnalysisError("name one metric with --metric")
+    names, baselines = row_names(rows[rows.attrs["keys"]]), rows["baseline"]
+    if baselines.nunique() > 1:
+        names = [f"{name} − {other}" for name, other in zip(names, baselines, strict=True)]
+    title = rows["metric"][0] + (
+        f" minus that of {baselines[0]}" if baselines.nunique() == 1 else ""
+    )
+    notes = [
+        noted(f"p {p_value(p)}", absences(rows.iloc[[i]])) for i, p in enumerate(rows["p_holm"])
+    ]
+    axes = row_axes(title, names, notes)
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    at, clear = np.arange(len(rows)), (rows["p_holm"] < 1 - level).to_numpy()
+    axes.errorbar(rows["diff"], at, xerr=bar_lengths(rows, "diff"), fmt="none", color=COLOURS[0])
+    fills = np.where(clear, COLOURS[0], "white")
+    axes.scatter(rows["diff"], at, c=fills, edgecolors=COLOURS[0], zorder=3)
+    caption = (
+        f"Bars: {percent(level)} Student-t intervals, not corrected. p is Holm-corrected; "
+        f"filled points have p < {1 - level:g}."
+    )
+    return finish(axes, [caption, *rows.attrs["notes"]])

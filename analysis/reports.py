@@ -1,0 +1,244 @@
+"""One HTML file with everything that a reviewer would ask about a sweep."""
+
+import base64
+import contextlib
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from analysis import plots
+from analysis.canvas import MOST_LINES, MOST_ROWS
+from analysis.cells import Runs
+from analysis.comparisons import compare
+from analysis.errors import AnalysisError, AnalysisWarning, listing
+from analysis.filters import Where
+from analysis.folder import Location
+from analysis.rendering import render
+from analysis.schema import PROVENANCE, Names, count_groups, is_number
+from analysis.selection import is_test_metric
+from analysis.tables import overview, shortlist
+from analysis.text import describe, label, plural
+
+MOST_PARAMETERS = 4  # compared and plotted one by one
+MOST_FAILURES = 20  # kinds of failure, and runs named under each
+
+
+@dataclass
+class _Block:
+    title: str
+    table: Markup | None = None
+    latex: str | None = None
+    image: str | None = None
+
+
+@dataclass
+class _Page:
+    sections: dict[str, list[_Block]] = field(default_factory=dict)
+    omitted: list[str] = field(default_factory=list)
+
+    def add(
+        self, section: str, title: str, make: Callable[..., Any], *args: Any, **options: Any
+    ) -> None:
+        """Add a table or a figure, or else say why these runs do not allow it."""
+        try:
+            made = make(*args, **options)
+        except AnalysisError as error:
+            self.omitted.append(f"{title}: {error}")
+        else:
+            self.sections.setdefault(section, []).append(_block(title, made))
+
+
+def _block(title: str, made: pd.DataFrame | Figure) -> _Block:
+    if isinstance(made, pd.DataFrame):
+        return _Block(title, Markup(render(made, "html")), render(made, "latex"))
+    image = io.BytesIO()
+    made.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
+    return _Block(title, image=base64.b64encode(image.getvalue()).decode())
+
+
+def report(
+    frame: pd.DataFrame,
+    out: Location,
+    *,
+    history: pd.DataFrame | None = None,
+    metric: Names = None,
+    by: Names = None,
+    baseline: Any = None,
+    where: Where = None,
+    minimize: Names = None,
+    maximize: Names = None,
+) -> None:
+    """Write a self-contained page of tables, comparisons, plots, failures and provenance.
+
+    The table has every `metric`; comparisons and plots use the first. Without `by`, each
+    parameter that varies is compared in turn with its first value.
+    """
+    if baseline is not None and not by:
+        raise AnalysisError("a baseline needs --by, the parameter that it is a value of")
+    page = _Page()
+    with _caveats() as caveats:
+        everything = Runs.of(frame, keys=(by,), where=where, search=True)
+        runs = Runs.of(
+            frame, metric=metric, keys=(by,), where=where, minimize=minimize, maximize=maximize
+        )
+        shown, keys = shortlist(runs)
+        page.sections["Results"] = [_block("", overview(shown.export()))]
+        if runs.metrics and len(runs.frame):
+            # Comparing only the best of many configurations would flatter them.
+            _add_comparisons(page, runs, keys, runs.columns(by), baseline)
+            _add_plots(page, shown, keys)
+            if history is not None:
+                _add_curves(page, shortlist(runs, MOST_LINES)[0], history)
+    template = resources.files("analysis").joinpath("report.html.jinja").read_text("utf-8")
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    text = environment.from_string(template).render(
+        name=frame.attrs.get("sweeper", {}).get("name") or "Sweep",
+        counts=_counts(everything),
+        caveats=caveats,
+        page=page,
+        failures=_failures(everything),
+        most_failures=MOST_FAILURES,
+        facts=_facts(everything),
+    )
+    Path(out).parent.mkdir(parents=True, exist_ok=True)
+    Path(out).write_text(text, "utf-8")
+
+
+@contextlib.contextmanager
+def _caveats() -> Iterator[list[str]]:
+    """Collects the analysis' warnings for the page, and then issues every warning once."""
+    messages: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", AnalysisWarning)
+        yield messages
+    for text, warning in {str(each.message): each for each in caught}.items():
+        if warning.category is AnalysisWarning:
+            messages.append(text)
+        warnings.warn(warning.message, stacklevel=4)
+
+
+def _add_comparisons(
+    page: _Page, runs: Runs, keys: list[str], by: list[str], baseline: Any
+) -> None:
+    frame, metric = runs.export(), runs.metrics[0]
+    if count_groups(frame, keys) > 2 * MOST_ROWS and not by:
+        page.omitted.append("Comparisons: there are too many configurations; use --by or --where")
+        return
+    factors = [[key] for key in keys[:MOST_PARAMETERS] if frame[key].nunique() > 1]
+    for factor in [by] if by else factors:
+        within = _independent(frame, keys, factor)
+        first = frame[factor].sort_values(factor).iloc[0].to_dict()
+        arguments = (frame, metric, factor, first if baseline is None else baseline)
+        title = f"{metric} by {listing(factor)}"
+        if by:  # what the user asked for must not fail quietly
+            page.sections["Comparisons"] = [_block(title, compare(*arguments, within=within))]
+        else:
+            page.add("Comparisons", title, compare, *arguments, within=within)
+        page.add(
+            "Comparisons", f"{title}, plotted", plots.plot_differences, *arguments, within=within
+        )
+
+
+def _independent(frame: pd.DataFrame, keys: list[str], factor: list[str]) -> list[str]:
+    """The other keys, less those that follow from the rest, as tuned values do from their cell."""
+    within, configurations = [key for key in keys if key not in factor], count_groups(frame, keys)
+    for key in reversed(within):
+        fewer = [other for other in within if other != key]
+        if count_groups(frame, [*factor, *fewer]) == configurations:
+            within = fewer
+    return within
+
+
+def _add_plots(page: _Page, runs: Runs, keys: list[str]) -> None:
+    frame, metric = runs.export(), runs.metrics[0]
+    page.add("Plots", f"{metric}, seed by seed", plots.plot_seeds, frame, metric, keys)
+    numeric = [
+        key
+        for key in keys
+        if is_number(frame[key])
+        and count_groups(frame, [k for k in keys if k != key]) < count_groups(frame, keys)
+    ]
+    for key in numeric[:MOST_PARAMETERS]:
+        page.add("Plots", f"{metric} against {key}", plots.plot_parameter, frame, metric, key, keys)
+    rate, distortion = "test_rate", "test_distortion"
+    if {rate, distortion} <= set(runs.schema.metrics):
+        along = "beta" if "beta" in keys else None
+        arguments = (frame, distortion, rate, keys)
+        page.add("Plots", "Rate and distortion", plots.plot_tradeoff, *arguments, along=along)
+
+
+def _add_curves(page: _Page, runs: Runs, history: pd.DataFrame) -> None:
+    if "run_id" in history and "run_id" in runs.frame:
+        history = history[history["run_id"].isin(runs.frame["run_id"])]
+    if history.empty:
+        return
+    curves = Runs.of(history)
+    curves = replace(curves, directions=runs.directions, notes=runs.notes)
+    steps = {
+        name: curves.frame["step"][curves.frame[name].notna()] for name in curves.schema.metrics
+    }
+    names = [name for name in steps if steps[name].nunique() > 1]
+    names.sort(key=lambda name: (not runs.sign(name), is_test_metric(name)))
+    for name in names[:2]:
+        page.add("Plots", f"{name} while training", plots.plot_curves, curves.export(), name)
+
+
+def _counts(runs: Runs) -> list[str]:
+    frame = runs.frame
+    configurations = count_groups(frame, runs.schema.parameters)
+    counts = [plural(len(frame), "run"), plural(configurations, "configuration")]
+    counts.append(plural(frame["seed"].nunique(), "seed"))
+    if "status" in frame:
+        counts += [f"{n:,} {status}" for status, n in frame["status"].value_counts().items()]
+    return counts
+
+
+def _failures(runs: Runs) -> list[dict[str, Any]]:
+    """Failed and diverged runs, gathered under the last line of their error."""
+    if "status" not in runs.frame:
+        return []
+    bad = runs.frame[runs.frame["status"].isin(["failed", "diverged"])]
+    errors = bad.get("error", pd.Series(None, bad.index)).astype("string").fillna("").str.strip()
+    causes = [
+        f"{status}: {error.splitlines()[-1][:200]}" if error else status
+        for status, error in zip(bad["status"], errors, strict=True)
+    ]
+    names = [*runs.keys(None), "seed"]
+    kinds = [
+        {
+            "cause": cause,
+            "count": plural(len(rows), "run"),
+            "runs": [describe(row) for row in rows[names][:MOST_FAILURES].to_dict("records")],
+            "more": max(0, len(rows) - MOST_FAILURES),
+            "traceback": errors[rows.index[0]][-10_000:],
+        }
+        for cause, rows in bad.groupby(pd.Series(causes, bad.index, object))
+    ]
+    return sorted(kinds, key=lambda kind: -len(kind["runs"]))
+
+
+def _facts(runs: Runs) -> dict[str, dict[str, str]]:
+    frame = runs.frame
+
+    def values(name: str) -> str:
+        return listing(map(label, frame[name].dropna().drop_duplicates().sort_values()))
+
+    provenance = {name: values(name) for name in PROVENANCE if name in frame}
+    if provenance.get("finished_at"):
+        times = frame["finished_at"].dropna()
+        provenance["finished_at"] = f"{times.min()} to {times.max()}"
+    if "duration" in frame and is_number(frame["duration"]) and runs.schema.declared:
+        provenance["duration"] = f"{frame['duration'].sum():,.0f} s over all runs"
+    return {
+        "Parameters": {name: values(name) for name in [*runs.schema.parameters, "seed"]},
+        "Provenance": {name: text for name, text in provenance.items() if text},
+    }

@@ -1,0 +1,152 @@
+"""Statistics as pure functions on arrays of finite values, one value per seed."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+RESAMPLES = 10_000
+MOST_SEEDS = 1_000_000
+_VALUES_PER_CHUNK = 2_000_000
+
+
+class Difference(NamedTuple):
+    """mean(a) - mean(b), its interval and its two-sided p; NaN where the seeds are too few."""
+
+    diff: float
+    ci_low: float
+    ci_high: float
+    p: float
+
+
+def moments(values: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Mean and sample standard deviation of consecutive groups of `counts` values each."""
+    group = np.repeat(np.arange(len(counts)), counts)
+    # Measured from each group's first value, equal values have a spread of exactly zero.
+    origin = np.append(values, np.nan)[np.cumsum(counts) - counts]
+    shifted = values - origin[group]
+    with np.errstate(all="ignore"):
+        offset = np.bincount(group, shifted, len(counts)) / counts
+        squares = np.bincount(group, (shifted - offset[group]) ** 2, len(counts))
+        return origin + offset, np.where(counts > 1, np.sqrt(squares / (counts - 1)), np.nan)
+
+
+def t_half_width(std: np.ndarray, n: np.ndarray, level: float) -> np.ndarray:
+    """Half the Student-t interval of each mean; NaN where n < 2."""
+    sizes, size_of = np.unique(np.maximum(n, 2), return_inverse=True)
+    factor = special.stdtrit(sizes - 1, (1 + level) / 2) / np.sqrt(sizes)
+    return np.where(n > 1, std * factor[size_of], np.nan)
+
+
+def variance(values: np.ndarray) -> float:
+    return float(np.var(values - values[0], ddof=1)) if len(values) > 1 else math.nan
+
+
+def paired_test(a: np.ndarray, b: np.ndarray, level: float) -> Difference:
+    """Student's t-test on a - b, for two arrays in the same seed order."""
+    if not len(a):
+        return _t_test(math.nan, math.nan, 0, level)
+    gaps = a - b
+    return _t_test(float(gaps.mean()), math.sqrt(variance(gaps) / len(gaps)), len(gaps) - 1, level)
+
+
+def welch_test(a: np.ndarray, b: np.ndarray, level: float) -> Difference:
+    """The t-test for independent samples of unequal variance."""
+    if not (len(a) and len(b)):
+        return _t_test(math.nan, math.nan, 0, level)
+    diff = float(a[0] - b[0] + np.mean(a - a[0]) - np.mean(b - b[0]))
+    of_a, of_b = variance(a) / len(a), variance(b) / len(b)
+    freedom = 1.0
+    if of_a + of_b > 0:
+        share = of_a / (of_a + of_b)
+        freedom = 1 / (share**2 / (len(a) - 1) + (1 - share) ** 2 / (len(b) - 1))
+    return _t_test(diff, math.sqrt(of_a + of_b), freedom, level)
+
+
+def _t_test(diff: float, error: float, freedom: float, level: float) -> Difference:
+    if math.isnan(error):
+        return Difference(diff, math.nan, math.nan, math.nan)
+    if error == 0:
+        return Difference(diff, diff, diff, float(diff == 0))
+    half = float(special.stdtrit(freedom, (1 + level) / 2)) * error
+    p = 2 * float(special.stdtr(freedom, -abs(diff) / error))
+    return Difference(diff, diff - half, diff + half, p)
+
+
+def holm(p: np.ndarray) -> np.ndarray:
+    """Holm's step-down correction. A NaN is a test that was not made, and stays NaN."""
+    tests = int(np.count_nonzero(~np.isnan(p)))
+    order = np.argsort(p)[:tests]
+    corrected = np.full(len(p), np.nan)
+    corrected[order] = np.minimum(np.maximum.accumulate(p[order] * np.arange(tests, 0, -1)), 1)
+    return corrected
+
+
+def probability_higher(a: np.ndarray, b: np.ndarray, paired: bool) -> float:
+    """How often a run of `a` exceeds one of `b` (the same seed's, if paired). Ties count half."""
+    if not (len(a) and len(b)):
+        return math.nan
+    if paired:
+        return float(np.mean(np.sign(a - b)) + 1) / 2
+    ordered = np.sort(b)
+    below = np.searchsorted(ordered, a, "left") + np.searchsorted(ordered, a, "right")
+    return float(below.sum() / (2 * len(a) * len(b)))
+
+
+def t_power(effect: float, n: int, alpha: float, paired: bool) -> float:
+    """Power of the two-sided t-test with n seeds a side, for a difference of `effect` std."""
+    freedom, shift = (n - 1, effect * n**0.5) if paired else (2 * n - 2, effect * (n / 2) ** 0.5)
+    critical = special.stdtrit(freedom, 1 - alpha / 2)
+    # Far out in a tail nctdtr gives NaN in place of zero.
+    tails = np.nan_to_num(special.nctdtr(freedom, shift, [-critical, critical]))
+    return float(1 - tails[1] + tails[0])
+
+
+def seeds_for_power(effect: float, alpha: float, power: float, paired: bool) -> float:
+    """The fewest seeds a side that reach `power`: at least 2, infinite past MOST_SEEDS."""
+    if math.isnan(effect):
+        return math.nan
+    effect = min(effect, 1e4)
+    if t_power(effect, MOST_SEEDS, alpha, paired) < power:
+        return math.inf
+    too_few, enough = 1, MOST_SEEDS
+    while enough - too_few > 1:
+        middle = math.isqrt(too_few * enough) if enough > 4 * too_few else (too_few + enough) // 2
+        if t_power(effect, middle, alpha, paired) >= power:
+            enough = middle
+        else:
+            too_few = middle
+    return enough
+
+
+def interquartile_mean(values: np.ndarray) -> np.ndarray:
+    """The mean of the middle half along the last axis."""
+    n = values.shape[-1]
+    return np.sort(values, axis=-1)[..., n // 4 : n - n // 4].mean(axis=-1)
+
+
+def mean_rank(merit: np.ndarray) -> np.ndarray:
+    """From (methods, datasets), higher being better, each method's mean rank. Ties share ranks."""
+    return pd.DataFrame(merit).rank(ascending=False).mean(axis=1).to_numpy()
+
+
+def bootstrap_interval(
+    strata: Sequence[np.ndarray],
+    statistic: Callable[[np.ndarray], np.ndarray],
+    level: float,
+    rng: np.random.Generator,
+) -> tuple[float, float]:
+    """Percentile interval of a statistic of the last axis, resampling within each stratum."""
+    if min(map(len, strata)) < 2:
+        return math.nan, math.nan
+    chunk = max(1, _VALUES_PER_CHUNK // sum(map(len, strata)))
+    estimates = []
+    for done in range(0, RESAMPLES, chunk):
+        draws = min(chunk, RESAMPLES - done)
+        resampled = [rng.choice(stratum, (draws, len(stratum))) for stratum in strata]
+        estimates.append(statistic(np.concatenate(resampled, axis=1)))
+    low, high = np.quantile(np.concatenate(estimates), [(1 - level) / 2, (1 + level) / 2])
+    return float(low), float(high)

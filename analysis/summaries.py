@@ -1,0 +1,116 @@
+"""Means over seeds with their uncertainty."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from analysis import stats
+from analysis.cells import Cells, Groups, Runs
+from analysis.errors import check_choice, check_probability, warn
+from analysis.filters import Where
+from analysis.schema import Names
+from analysis.text import percent
+
+INTERVALS = {
+    "t": "{level} Student-t interval",
+    "se": "one standard error",
+    "std": "one standard deviation",
+    "bootstrap": "{level} percentile bootstrap interval",
+}
+BOOTSTRAP_SEEDS = 20
+
+
+def summarize(
+    frame: pd.DataFrame,
+    metric: Names = None,
+    by: Names = None,
+    *,
+    where: Where = None,
+    interval: str = "t",
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """One row per group and metric: n, mean, std, ci_low, ci_high and the seeds without a value.
+
+    `metric` defaults to the sweep's headline metrics, `by` to the parameters that vary.
+    `interval` is "t", "se", "std" or "bootstrap".
+    """
+    runs = Runs.of(frame, metric=metric, keys=(by,), where=where)
+    groups = Groups(runs, runs.keys(by))
+    metrics = runs.require_metrics()
+    parts = [estimates(Cells(groups, name), interval, level) for name in metrics]
+    subject = metrics[0] if len(metrics) == 1 else "each metric"
+    caption = (
+        f"Mean of {subject} over n seeds; ci_low to ci_high: "
+        f"{'± ' if interval in ('se', 'std') else ''}{interval_name(interval, level)}."
+    )
+    return result(
+        runs,
+        pd.concat([groups.keys] * len(parts), ignore_index=True),
+        pd.concat(parts, ignore_index=True),
+        [caption],
+    )
+
+
+def interval_name(interval: str, level: float) -> str:
+    return INTERVALS[interval].format(level=percent(level))
+
+
+def estimates(cells: Cells, interval: str, level: float) -> pd.DataFrame:
+    """The numbers of every cell. One seed gets no interval."""
+    check_choice("interval", interval, INTERVALS)
+    check_probability("level", level)
+    if interval == "bootstrap":
+        warn_about_bootstrap(cells.n)
+        mean: Callable[[np.ndarray], Any] = partial(np.mean, axis=-1)
+        bounds = [
+            stats.bootstrap_interval([cells.values(group)], mean, level, np.random.default_rng(0))
+            for group in range(len(cells.n))
+        ]
+        low, high = np.reshape(bounds, (-1, 2)).T
+    else:
+        half = cells.std
+        if interval == "t":
+            half = stats.t_half_width(cells.std, cells.n, level)
+        elif interval == "se":
+            half = cells.std / np.sqrt(np.maximum(cells.n, 1))
+        low, high = cells.mean - half, cells.mean + half
+    numbers = {"n": cells.n, "mean": cells.mean, "std": cells.std, "ci_low": low, "ci_high": high}
+    return pd.DataFrame({**numbers, **cells.absent, "metric": cells.metric})
+
+
+def warn_about_bootstrap(n: np.ndarray) -> None:
+    if ((n > 1) & (n < BOOTSTRAP_SEEDS)).any():
+        warn(
+            f"bootstrap intervals are too narrow under {BOOTSTRAP_SEEDS} seeds: "
+            "with 3, a nominal 95% interval of a mean covers about 75%"
+        )
+
+
+def key_names(keys: Iterable[str], taken: Iterable[str]) -> dict[str, str]:
+    """A parameter named like an output column (a dropout `p`, say) becomes `param_p`."""
+    reserved = set(taken)
+    return {key: f"param_{key}" if key in reserved else key for key in keys}
+
+
+def result(
+    runs: Runs,
+    keys: pd.DataFrame,
+    numbers: pd.DataFrame,
+    caption: Sequence[str],
+    trailing: Sequence[str] = (),
+) -> pd.DataFrame:
+    """Keys beside numbers, with what `render` needs. `trailing` keys go last, but show first."""
+    names = key_names(keys.columns, numbers.columns)
+    last = [names[key] for key in trailing]
+    first = [name for name in names.values() if name not in last]
+    keys = keys.rename(columns=names).reset_index(drop=True)
+    joined = pd.concat([keys[first], numbers, keys[last]], axis=1)
+    joined.attrs = {
+        "caption": " ".join([*caption, *runs.notes]),
+        "notes": runs.notes,
+        "keys": [*last, *first],
+    }
+    return joined
