@@ -1,12 +1,15 @@
 """Log-densities in nats, summed over the last axis."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 LOG_2PI = math.log(2 * math.pi)
+NEGLIGIBLE = -40.0  # exp of this is lost beside 1, even in float64
 
 
 class Gaussian(NamedTuple):
@@ -43,35 +46,47 @@ class Mixture:
     def log_density(self, z: Tensor) -> Tensor:
         """(..., points, d) to (..., points)."""
         by_component = torch.cat([z * z, z], -1) @ self.slopes + self.offsets
-        return by_component.logsumexp(-1) + self.constant
+        # logsumexp with a floor: far components add nothing but denormals, which are slow.
+        top = by_component.detach().amax(-1, keepdim=True)
+        shares = F.threshold(by_component - top, NEGLIGIBLE, NEGLIGIBLE).exp()
+        return shares.sum(-1).log() + (top.squeeze(-1) + self.constant)
 
 
 def bernoulli_log_likelihood(logits: Tensor, images: Tensor) -> Tensor:
-    """log p(images | logits), in the type of `images`, which broadcast against the logits."""
-    return _BernoulliLogLikelihood.apply(logits.to(images.dtype), images)
+    """(..., n, pixels) logits and n boolean images, or one for all, to (..., n) in float32 or up."""
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    ink = images.view(torch.uint8).to(logits.dtype)  # converts faster than bool does
+    if logits.is_cpu:
+        return _BernoulliLogLikelihood.apply(logits, ink)
+    losses = F.binary_cross_entropy_with_logits(logits, ink.expand_as(logits), reduction="none")
+    return -losses.sum(-1)
 
 
 class _BernoulliLogLikelihood(torch.autograd.Function):
     """Σ x·l − softplus(l), where softplus(l) = (l + |l|)/2 − log σ(|l|).
 
-    The logarithm is the dear part, so it is taken of products of up to 16 sigmoids. They are all
-    at least a half, and cannot underflow. The gradient is itself differentiable, as MAML needs.
+    On a CPU the logarithm is the dear part, so it is taken of products of sigmoids. Each is at
+    least a half, so 120 of them cannot underflow. The gradient is differentiable, as MAML needs.
     """
 
-    generate_vmap_rule = True
-
     @staticmethod
-    def forward(logits: Tensor, images: Tensor) -> Tensor:
+    def forward(ctx: Any, logits: Tensor, ink: Tensor) -> Tensor:
+        ctx.save_for_backward(logits, ink)
+        if ink.shape[-2] == 1:
+            linear = ((ink - 0.5) @ logits.mT).squeeze(-2)
+        else:
+            linear = torch.linalg.vecdot(ink - 0.5, logits)
         magnitudes = logits.abs()
-        linear = (logits * (images - 0.5)).sum(-1) - 0.5 * magnitudes.sum(-1)
-        groups = magnitudes.sigmoid_().unflatten(-1, (math.gcd(logits.shape[-1], 16), -1))
-        return linear + groups.prod(-2).log_().sum(-1)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
-        ctx.save_for_backward(*inputs)
+        linear.sub_(magnitudes.sum(-1), alpha=0.5)
+        groups = magnitudes.sigmoid_().unflatten(-1, (-1, _group_size(logits.shape[-1])))
+        return linear + groups.prod(-1).log_().sum(-1)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        logits, images = ctx.saved_tensors
-        return gradient.unsqueeze(-1) * (images - logits.sigmoid()), None
+        logits, ink = ctx.saved_tensors
+        return gradient.unsqueeze(-1) * (ink - logits.sigmoid()), None
+
+
+@functools.cache
+def _group_size(pixels: int) -> int:
+    return max(size for size in range(1, 121) if pixels % size == 0)

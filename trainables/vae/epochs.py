@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor
 
+from trainables.vae.adam import Adam
 from trainables.vae.likelihood import log_likelihood
 from trainables.vae.model import Autoencoder, Batch, Terms
 from trainables.vae.schemes import Scheme
@@ -12,9 +13,9 @@ from trainables.vae.streams import Stream
 
 
 def binarize(ink: Tensor, method: str, stream: Stream) -> Tensor:
-    """Ink from 0 to 255 as zeros and ones, still uint8."""
+    """Ink from 0 to 255 as booleans."""
     threshold = 127 if method == "threshold" else stream.uniform(*ink.shape).mul_(255)
-    return (ink > threshold).view(torch.uint8)
+    return ink > threshold
 
 
 def batches(
@@ -28,7 +29,7 @@ def batches(
     rows = images.flatten(0, 1)
     for indices in order:
         yield Batch(
-            rows.index_select(0, indices.flatten()).unflatten(0, indices.shape).float(),
+            rows.index_select(0, indices.flatten()).unflatten(0, indices.shape),
             noise.normal(*indices.shape, latent_dim),
             next(prior_noise) if prior_noise else None,
         )
@@ -37,7 +38,7 @@ def batches(
 def train(
     model: Autoencoder,
     scheme: Scheme,
-    optimizer: torch.optim.Optimizer,
+    optimizer: Adam,
     data: Iterable[Batch],
     beta: float,
 ) -> Tensor:
@@ -45,9 +46,7 @@ def train(
     losses = []
     for batch in data:
         loss = scheme.terms(model, batch, beta).loss(beta)
-        loss.mean().backward()
-        optimizer.step()
-        optimizer.zero_grad()
+        optimizer.minimize(loss.mean())
         losses.append(loss.detach())
     return torch.cat(losses).mean()
 

@@ -96,8 +96,7 @@ class _Recorder(_Derived):
         self.outputs: list[Tensor] = []
 
     def linear(self, layer: Linear, x: Tensor) -> Tensor:
-        x = x.to(self.dtype)
-        self.uses.append((layer, x))
+        self.uses.append((layer, x.to(self.dtype)))
         self.outputs.append(self.shared.linear(layer, x))
         return self.outputs[-1]
 
@@ -125,8 +124,8 @@ class _Adapted(_Derived):
                 self.factors[layer].append((tensor, gradient))
 
     def linear(self, layer: Linear, x: Tensor) -> Tensor:
-        x = x.to(self.dtype)
         y = self.shared.linear(layer, x)
+        x = x.to(self.dtype)
         for inputs, gradients in self.factors[layer]:
             overlap = (x @ inputs.mT + 1).expand(len(gradients), -1, -1)
             y = torch.baddbmm(y, overlap, gradients, alpha=-self.lr)

@@ -23,7 +23,7 @@ from trainables.vae.streams import Stream
 class Batch(NamedTuple):
     """Images, and all the randomness that scoring them takes."""
 
-    images: Tensor  # (..., images, pixels) of zeros and ones
+    images: Tensor  # (..., images, pixels), boolean
     noise: Tensor  # (..., images, latent), standard normal
     prior_noise: Tensor | None = None  # standard normal, when a sampled prior is being trained
 
@@ -45,7 +45,7 @@ class Autoencoder(nn.Module):
         # Two streams, so that runs of one seed start from the same network whatever their prior.
         self.network = NETWORKS[config.network](config, pixels, Stream(seed, "network"))
         self.prior = PRIORS[config.prior](config, pixels, Stream(seed, "prior"))
-        self.product_dtype = torch.bfloat16 if config.precision == "bfloat16" else None
+        self.bfloat16 = config.precision == "bfloat16"
         self.latent_dim = config.latent_dim
 
     def encode(self, images: Tensor) -> Gaussian:
@@ -65,7 +65,7 @@ class Autoencoder(nn.Module):
         return self.terms(batch, weights, self.components(weights, batch.prior_noise))
 
     def weights(self) -> Weights:
-        return Weights(self.product_dtype)
+        return Weights(torch.bfloat16 if self.bfloat16 else next(self.parameters()).dtype)
 
     def components(self, weights: Weights, noise: Tensor | None = None) -> Gaussian | None:
         return self.prior.components(self.network, weights, noise)

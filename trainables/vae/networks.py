@@ -17,7 +17,7 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def encode(self, images: Tensor, weights: Weights) -> Gaussian:
-        """q(z | x), in the type of the images."""
+        """q(z | x), in the type of the parameters."""
 
     @abstractmethod
     def decode(self, z: Tensor, weights: Weights) -> Tensor:
@@ -41,7 +41,8 @@ class DenseNetwork(Network):
 
     def encode(self, images: Tensor, weights: Weights) -> Gaussian:
         hidden = weights.gated(self.encoder2, weights.gated(self.encoder1, images))
-        mean, log_variance = weights.linear(self.posterior, hidden).to(images.dtype).chunk(2, -1)
+        both = weights.linear(self.posterior, hidden).to(self.posterior.bias.dtype)
+        mean, log_variance = both.chunk(2, -1)
         return Gaussian(mean, log_variance.clamp(-6, 2))
 
     def decode(self, z: Tensor, weights: Weights) -> Tensor:

@@ -13,6 +13,7 @@ from torch import Tensor
 from trainables import context
 from trainables.datasets import images
 from trainables.vae import epochs, few_shot
+from trainables.vae.adam import Adam
 from trainables.vae.config import MamlVaeConfig, SharedConfig, VaeConfig
 from trainables.vae.model import Autoencoder, Batch
 from trainables.vae.schemes import Maml, Plain, Scheme
@@ -38,7 +39,7 @@ class _Trainable:
         self.scheme = type(self).make_scheme(self.config)
         self.model = Autoencoder(self.config, seed).to(self.device)
         self.best = copy.deepcopy(self.model)
-        self.optimizer = torch.optim.Adam(self.model.learnt().values(), self.config.lr, fused=True)
+        self.optimizer = Adam(self.model.learnt().values(), self.config.lr)
         self.progress = Progress()
 
         # Held-out images and their grouping are drawn on the CPU, to be the same in every run.
@@ -100,25 +101,23 @@ class _Trainable:
             nll = epochs.mean_nll(self.best, self.scheme, data, config.beta, samples[split], stream)
             metrics |= _read({f"{split}_nll": nll, **self._bound(self.best, split)})
             with torch.no_grad():
-                embeddings = self.best.encode(binary.float()).mean
+                embeddings = self.best.encode(binary).mean
             for name, value in few_shot.accuracies(embeddings, config.few_shot_tasks).items():
                 metrics[f"{split}_{name}"] = value
         return metrics
 
     def state_dict(self) -> dict[str, Any]:
-        moments = self.optimizer.state_dict()["state"]
         return {
             "model": dict(self.model.state_dict()),
             "best": self.weights(),
-            "adam": [moments[index] for index in sorted(moments)],
+            "adam": self.optimizer.state_dict(),
             "progress": asdict(self.progress),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
         self.best.load_state_dict(state["best"])
-        moments = dict(enumerate(copy.deepcopy(state["adam"])))
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        self.optimizer.load_state_dict(state["adam"])
         self.progress = Progress(**state["progress"])
 
     def weights(self) -> dict[str, Tensor]:
