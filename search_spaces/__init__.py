@@ -1,0 +1,8 @@
+"""What to run: the spec, its grid, and the ids of its runs."""
+
+from search_spaces.errors import SpecError
+from search_spaces.grid import Configuration, expand
+from search_spaces.identity import run_id
+from search_spaces.spec import Resources, Spec, load_spec
+
+__all__ = ["Configuration", "Resources", "Spec", "SpecError", "expand", "load_spec", "run_id"]

@@ -1,0 +1,130 @@
+"""From a spec to its distinct configurations."""
+
+import itertools
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from pydantic import ValidationError
+
+from search_spaces.errors import KeyPath, SpecError, suggestion
+from search_spaces.identity import config_key, same
+from search_spaces.spec import Spec
+
+
+class Schema(Protocol):
+    """What a trainable says about its parameters."""
+
+    @property
+    def parameters(self) -> Collection[str] | None:
+        """Their names, or None if it takes anything."""
+
+    @property
+    def defaults(self) -> dict[str, Any]: ...
+
+    def resolve(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Every value that applies, checked. Raises pydantic's `ValidationError`."""
+
+
+class Configuration(NamedTuple):
+    trainable: str
+    params: dict[str, Any]
+    key: str
+
+
+def expand(
+    spec: Spec, schemas: Mapping[str, Schema], may_be_unused: Collection[str] = ()
+) -> list[Configuration]:
+    """The grid less `exclude`, then `include`. Trainables must be given by their names."""
+    _check_names(spec, schemas, may_be_unused)
+    found: dict[str, Configuration] = {}
+    applied: set[str] = set()
+    matched: set[int] = set()
+    for trainable, given, included in _candidates(spec):
+        schema, rules = schemas[trainable], spec.exclude if included is None else []
+        try:
+            params = schema.resolve(given)
+        except ValidationError as error:
+            if hits := _matches(rules, trainable, schema.defaults | given):
+                matched.update(hits)  # ruling out a combination that cannot work is a fair use
+                continue
+            raise _explain(spec, error, trainable, given, included) from None
+        for name, value in given.items():
+            if type(value) is bool and type(params.get(name)) in (int, float):
+                place = _place_of(spec, name, value, included)
+                raise spec.origin.error(place, f"{name} is {value}: {trainable} needs a number")
+        applied.update(params)
+        if rules and (hits := _matches(rules, trainable, params)):
+            matched.update(hits)
+            continue
+        key = config_key(trainable, params, schema.defaults)
+        found.setdefault(key, Configuration(trainable, params, key))
+
+    for path, name, _ in spec.assignments():
+        if path[0] != "exclude" and name not in {*applied, *may_be_unused, "trainable"}:
+            raise spec.origin.error(path, f"{name} applies to none of these configurations")
+    for index in set(range(len(spec.exclude))) - matched:
+        place = spec.origin.place(("exclude", index))
+        warnings.warn(f"{place}: exclude {spec.exclude[index]} matches nothing", stacklevel=2)
+    if not found:
+        raise spec.origin.error(("exclude",), "every configuration is excluded")
+    return list(found.values())
+
+
+def _candidates(spec: Spec) -> Iterator[tuple[str, dict[str, Any], int | None]]:
+    """Each trainable with its given values, and its index in `include` if it comes from there."""
+    for trainable in spec.trainable:
+        for values in itertools.product(*spec.grid.values()):
+            yield trainable, spec.params | dict(zip(spec.grid, values, strict=True)), None
+    fixed = spec.params | {name: axis[0] for name, axis in spec.grid.items() if len(axis) == 1}
+    for index, entry in enumerate(spec.include):
+        given = fixed | entry
+        for trainable in [given.pop("trainable")] if "trainable" in entry else spec.trainable:
+            yield trainable, given, index
+
+
+def _matches(rules: list[dict[str, Any]], trainable: str, params: dict[str, Any]) -> list[int]:
+    values = params | {"trainable": trainable}
+
+    def holds(name: str, wanted: Any) -> bool:
+        options = [wanted, *wanted] if isinstance(wanted, list) else [wanted]
+        return name in values and any(same(values[name], option) for option in options)
+
+    return [i for i, rule in enumerate(rules) if all(itertools.starmap(holds, rule.items()))]
+
+
+def _check_names(spec: Spec, schemas: Mapping[str, Schema], unused: Collection[str]) -> None:
+    known = dict.fromkeys(name for s in schemas.values() for name in s.parameters or ())
+    assignments = spec.assignments()
+    if any(schema.parameters is None for schema in schemas.values()):
+        known |= dict.fromkeys(name for path, name, _ in assignments if path[0] != "exclude")
+    for path, name, _ in assignments:
+        if name not in known and name not in unused and name != "trainable":
+            owners = " or ".join(schemas)
+            message = f"{name!r} is not a parameter of {owners}{suggestion(name, known)}"
+            raise spec.origin.error(path, message)
+
+
+def _place_of(spec: Spec, name: str, value: Any, included: int | None) -> KeyPath:
+    if included is not None and name in spec.include[included]:
+        return ("include", included, name)
+    if name in spec.grid:
+        return ("grid", name, [same(value, v) for v in spec.grid[name]].index(True))
+    return ("params", name)
+
+
+def _explain(
+    spec: Spec, error: ValidationError, trainable: str, given: dict[str, Any], included: int | None
+) -> SpecError:
+    first = error.errors()[0]
+    problem = first["msg"].removeprefix("Value error, ")
+    name = str(first["loc"][0]) if first["loc"] else next((n for n in given if n in problem), "")
+    if name not in given:
+        return spec.origin.error(("trainable",), f"{trainable}: {name} {problem.lower()}")
+    if first["type"] == "literal_error":
+        expected = first.get("ctx", {})["expected"].replace(" or ", ", ").split(", ")
+        problem = f"not one of {trainable}'s options"
+        problem += suggestion(given[name], [option.strip("'") for option in expected])
+    if first["loc"]:
+        problem = f"{name} is {given[name]!r}: {problem[0].lower()}{problem[1:]}"
+    return spec.origin.error(_place_of(spec, name, given[name], included), problem)

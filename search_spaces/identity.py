@@ -1,0 +1,38 @@
+"""Run ids. Stored sweeps depend on every detail here, so none of it may change."""
+
+import hashlib
+import json
+from typing import Any
+
+_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+def canonical(value: Any) -> str:
+    """Text that is equal for equal values: 1 and 1.0, any key order, but not 1 and true."""
+    return _encode(_normal(value))
+
+
+def _normal(value: Any) -> Any:
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else value
+    if isinstance(value, dict):
+        return {key: _normal(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_normal(item) for item in value]
+    return value
+
+
+def same(a: Any, b: Any) -> bool:
+    if isinstance(a, list | dict):
+        return canonical(a) == canonical(b)
+    return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)
+
+
+def config_key(trainable: str, params: dict[str, Any], defaults: dict[str, Any]) -> str:
+    """Values equal to their default are left out, so a new parameter orphans no stored run."""
+    chosen = {k: v for k, v in params.items() if k not in defaults or not same(v, defaults[k])}
+    return canonical([trainable, chosen])
+
+
+def run_id(key: str, seed: int) -> str:
+    return hashlib.sha256(f"{key}#{seed}".encode()).hexdigest()[:16]

@@ -1,0 +1,242 @@
+"""The spec: what to run. The same object comes from a YAML file, a preset, a dict or Python."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, field_validator
+
+from search_spaces import presets, yaml_reader
+from search_spaces.errors import KeyPath, Origin, SpecError, suggestion
+from search_spaces.identity import canonical
+
+MAX_RUNS = 1_000_000
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+_STRICT = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Resources(BaseModel):
+    """What one run needs. A value left out is the trainable's default, fitted to the machine."""
+
+    model_config = _STRICT
+
+    cpu: float | None = Field(None, ge=0.01)
+    gpu: float | None = Field(None, ge=0)
+
+    @field_validator("gpu")
+    @classmethod
+    def _whole_above_one(cls, gpu: float | None) -> float | None:
+        if gpu and gpu > 1 and gpu % 1:
+            raise ValueError("more than one GPU must be a whole number")
+        return gpu
+
+
+class Spec(BaseModel):
+    """A sweep. `trainable` takes names, and from Python also functions and classes."""
+
+    model_config = _STRICT
+
+    name: str = Field("sweep", min_length=1, max_length=100)
+    trainable: list[Any] = Field(min_length=1)
+    params: dict[str, Any] = {}
+    grid: dict[str, list[Any]] = {}
+    include: list[dict[str, Any]] = []
+    exclude: list[dict[str, Any]] = []
+    seeds: list[Seed] = Field([0], min_length=1)
+    resources: Resources = Resources()
+    directions: dict[str, Literal["min", "max"]] = {}
+    checkpoint_every: float = Field(60, ge=0)
+    keep: Literal["weights", "checkpoint", "nothing"] = "weights"
+    retries: int = Field(3, ge=0, le=100)
+    stop_after_failures: int = Field(5, ge=0)
+
+    _origin: Origin = PrivateAttr(default_factory=Origin)
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @property
+    def origin(self) -> Origin:
+        return self._origin
+
+    @property
+    def folder(self) -> Path:
+        """What relative paths resolve against: the spec file's folder."""
+        return self._folder
+
+    @field_validator("trainable", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return list(value) if isinstance(value, list | tuple) else [value]
+
+    @field_validator("params", "grid", "include", "exclude", mode="before")
+    @classmethod
+    def _plain_values(cls, value: Any) -> Any:
+        return _plain(value)
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _count_or_list(cls, value: Any) -> Any:
+        if type(value) is int:
+            if not 1 <= value <= MAX_RUNS:
+                raise ValueError(f"a count of seeds must be from 1 to {MAX_RUNS:,}")
+            return list(range(value))
+        return _plain(value)
+
+    @classmethod
+    def from_mapping(
+        cls, content: Any, origin: Origin | None = None, folder: Path | None = None
+    ) -> Self:
+        origin = origin or Origin()
+        if not isinstance(content, Mapping):
+            raise origin.error((), "a spec is a mapping with keys such as trainable, grid, seeds")
+        if "search" in content:
+            raise origin.error(("search",), "this release runs grids only: move `search` to `grid`")
+        # A section with everything under it commented out is the same as none.
+        given = {k: v for k, v in content.items() if v is not None or k not in _SECTIONS}
+        try:
+            spec = cls.model_validate(given)
+        except ValidationError as error:
+            raise _explain(error, origin) from None
+        spec._origin, spec._folder = origin, folder or Path.cwd()
+        spec._check()
+        return spec
+
+    def override(self, values: Mapping[str, Any], **settings: Any) -> Self:
+        """A copy with parameters fixed (a list makes an axis) and top-level keys replaced."""
+        content = dict(self) | {"params": dict(self.params), "grid": dict(self.grid)} | settings
+        replaced: dict[KeyPath, str] = {(key,): f"--{key}" for key in settings}
+        for name, value in values.items():
+            if name == "trainable":
+                path: KeyPath = (name,)
+                content[name] = value
+            else:
+                section, other = ("grid", "params") if type(value) is list else ("params", "grid")
+                path = (section, name)
+                content[other].pop(name, None)
+                content[section][name] = value
+            replaced[path] = f"--set {name}"
+            # Single configurations that contradict the choice go with the rest of its axis.
+            allowed = value if type(value) is list else [value]
+            content["include"] = [
+                entry for entry in content["include"] if name not in entry or entry[name] in allowed
+            ]
+        kept = {
+            path: place
+            for path, place in self.origin.places.items()
+            if path[:1] not in replaced and path[:2] not in replaced
+        }
+        return self.from_mapping(content, Origin(self.origin.label, kept | replaced), self.folder)
+
+    def _check(self) -> None:
+        error = self.origin.error
+        for index, entry in enumerate(self.trainable):
+            if not (isinstance(entry, str) or callable(entry)):
+                raise error(("trainable", index), f"trainable must be a name, not {entry!r}")
+        self._refuse_repeats(("trainable",), [t for t in self.trainable if isinstance(t, str)])
+        self._refuse_repeats(("seeds",), self.seeds)
+        for name, axis in self.grid.items():
+            if not axis:
+                raise error(("grid", name), f"the axis {name} is empty")
+            if name in self.params:
+                raise error(("grid", name), f"{name} is in both params and grid")
+        for path, name, value in self.assignments():
+            if name in ("seed", "seeds") or (name == "trainable" and path[0] in ("params", "grid")):
+                key = "trainable" if name == "trainable" else "seeds"
+                raise error(path, f"{name} is not a parameter: use the top-level key `{key}`")
+            if name != "trainable" and (problem := _unusable(value)):
+                raise error(path, f"{name}: {problem}")
+        for name, axis in self.grid.items():
+            self._refuse_repeats(("grid", name), axis)
+        for index, rule in enumerate(self.exclude):
+            if not rule:
+                raise error(("exclude", index), "an empty exclude rule would exclude everything")
+        cells = math.prod(map(len, self.grid.values())) + len(self.include)
+        if (runs := cells * len(self.trainable) * len(self.seeds)) > MAX_RUNS:
+            raise error(("grid",), f"the grid has {runs:,} runs, and the limit is {MAX_RUNS:,}")
+
+    def assignments(self) -> list[tuple[KeyPath, str, Any]]:
+        """Every place where a parameter is named: its key path, the name and the value."""
+        sections: list[tuple[KeyPath, dict[str, Any]]] = [
+            (("params",), self.params),
+            (("grid",), self.grid),
+            *((("include", index), entry) for index, entry in enumerate(self.include)),
+            *((("exclude", index), entry) for index, entry in enumerate(self.exclude)),
+        ]
+        return [((*at, name), name, value) for at, part in sections for name, value in part.items()]
+
+    def _refuse_repeats(self, path: KeyPath, values: Sequence[Any]) -> None:
+        seen = set()
+        for index, value in enumerate(values):
+            key = value if type(value) in (int, float) else canonical(value)
+            if key in seen:
+                raise self.origin.error((*path, index), f"duplicate {value!r} in {path[-1]}")
+            seen.add(key)
+
+
+_SECTIONS = ("params", "grid", "include", "exclude", "resources", "directions")
+SpecSource = Spec | Mapping[str, Any] | str | os.PathLike[str]
+
+
+def load_spec(source: SpecSource) -> Spec:
+    """A checked spec from a YAML file, a preset's name, a mapping or a `Spec`."""
+    if isinstance(source, Spec):
+        return Spec.from_mapping(dict(source), source.origin, source.folder)
+    if isinstance(source, Mapping):
+        return Spec.from_mapping(source)
+    path, known = Path(source).expanduser(), presets.files()
+    folder = path.absolute().parent
+    if not path.is_file():
+        if str(source) not in known:
+            nearby = [*known, *map(str, sorted(path.parent.glob("*.y*ml")))]
+            raise SpecError(f"{source} is no spec file or preset{suggestion(source, nearby)}")
+        path, folder = known[str(source)], Path.cwd()
+    content, origin = yaml_reader.read_file(path)
+    if isinstance(content, dict):
+        content.setdefault("name", path.stem)
+    return Spec.from_mapping(content, origin, folder)
+
+
+def _plain(value: Any) -> Any:
+    """Python's and NumPy's ways of writing values, as YAML would give them."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        if len(value) > MAX_RUNS:
+            raise ValueError(f"more than {MAX_RUNS:,} values")
+        return [_plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _unusable(value: Any) -> str | None:
+    if isinstance(value, dict):
+        if not all(isinstance(key, str) for key in value):
+            return "the keys of a mapping must be text"
+        value = list(value.values())
+    if isinstance(value, list):
+        return next(filter(None, map(_unusable, value)), None)
+    if isinstance(value, float) and math.isnan(value):
+        return "NaN is not a usable value"
+    if value is None or type(value) in (str, int, float, bool):
+        return None
+    return f"{value!r} cannot be stored; pass a name for it, and look it up in the trainable"
+
+
+def _explain(error: ValidationError, origin: Origin) -> SpecError:
+    # A misspelt key also makes the right one missing: the misspelling is the news.
+    first = min(error.errors(), key=lambda e: e["type"] != "extra_forbidden")
+    path = first["loc"]
+    name = ".".join(key for key in path if isinstance(key, str))
+    if first["type"] == "extra_forbidden":
+        valid = (Spec if len(path) == 1 else Resources).model_fields
+        return origin.error(path, f"unknown key {name!r}{suggestion(path[-1], valid)}")
+    if first["type"] == "missing":
+        return origin.error(path, f"the key {name!r} is missing")
+    if first["type"] == "too_short":
+        return origin.error(path, f"{name} is empty")
+    problem = first["msg"].removeprefix("Value error, ").removesuffix(" or instance of Resources")
+    return origin.error(
+        path, f"{name} is {first['input']!r:.80}: {problem[0].lower()}{problem[1:]}"
+    )

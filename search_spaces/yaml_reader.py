@@ -1,0 +1,115 @@
+"""YAML 1.2 to plain values, with the line of each, within limits of size and nesting."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+
+from search_spaces.errors import KeyPath, Origin, SpecError
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 20
+MAX_VALUES = 200_000  # with aliases expanded
+
+_CORE = "tag:yaml.org,2002:"
+_TOO_DEEP = f"nested deeper than {MAX_DEPTH} levels, or an alias that contains itself"
+# Unquoted text that was almost surely meant as something else.
+_LOOKALIKES = {
+    re.compile(r"None"): "write null for no value",
+    re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?"): "write 0.5 for a number or [0, 5] for a list",
+    re.compile(r"[−–][\d.].*|[\d.]+[eE][−–]\d+"): "write the minus sign as a plain -",
+    re.compile(r"[“”„‘’].*"): "use straight quotes",
+    re.compile(r"(?s)\xa0.*|.*\xa0|.*:\xa0.*"): "replace its no-break spaces with plain ones",
+}
+
+
+def read_file(path: Path) -> tuple[Any, Origin]:
+    with path.open("rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise SpecError(f"{path}: a spec may be at most {MAX_BYTES:,} bytes long")
+    return read(data, str(path))
+
+
+def read(text: str | bytes, label: str) -> tuple[Any, Origin]:
+    builder = _Builder(label)
+    try:
+        documents = [n for n in builder.yaml.compose_all(text) if n.tag != _CORE + "null"]
+        if len(documents) > 1:
+            raise builder.error(documents[1], "a second YAML document; a spec is one")
+        return builder.build(documents[0], ()) if documents else None, builder.origin
+    except RecursionError:
+        raise SpecError(f"{label}: {_TOO_DEEP}") from None
+    except MarkedYAMLError as error:
+        problem = " ".join(filter(None, [error.context, error.problem]))
+        if "'\\t'" in problem:
+            problem = "YAML is indented with spaces, not tabs"
+        raise SpecError(f"{label}:{error.problem_mark.line + 1}: {problem}") from None
+    except YAMLError as error:
+        problem = str(error).splitlines()[0]
+        raise SpecError(f"{label}: {problem}; save the file as UTF-8 text") from None
+
+
+class _Builder:
+    def __init__(self, label: str) -> None:
+        self.yaml = YAML(typ="safe", pure=True)
+        self.origin = Origin(label)
+        self._values = 0
+
+    def error(self, node: Node, message: str) -> SpecError:
+        return SpecError(f"{self._place(node)}: {message}")
+
+    def _place(self, node: Node) -> str:
+        return f"{self.origin.label}:{node.start_mark.line + 1}"
+
+    def build(self, node: Node, path: KeyPath) -> Any:
+        self._values += 1
+        if self._values > MAX_VALUES:
+            raise self.error(node, f"more than {MAX_VALUES:,} values once aliases are expanded")
+        if len(path) > MAX_DEPTH:
+            raise self.error(node, _TOO_DEEP)
+        if path:
+            self.origin.places.setdefault(path, self._place(node))
+        kind = str(node.tag).removeprefix(_CORE)
+        if kind == "map" and isinstance(node, MappingNode):
+            return self._mapping(node, path)
+        if kind == "seq" and isinstance(node, SequenceNode):
+            return [self.build(item, (*path, index)) for index, item in enumerate(node.value)]
+        if kind in ("str", "timestamp", "value"):
+            return self._text(node)
+        if kind not in ("int", "float", "bool", "null"):
+            raise self.error(node, f"the tag {kind} is not allowed in a spec")
+        try:
+            return self.yaml.constructor.construct_object(node)
+        except (ValueError, KeyError, IndexError):
+            raise self.error(node, f"{node.value[:40]!r} is not a valid {kind}") from None
+
+    def _text(self, node: Node) -> str:
+        if not isinstance(node.value, str):
+            raise self.error(node, "expected plain text here")
+        for pattern, advice in _LOOKALIKES.items():
+            if not getattr(node, "style", None) and pattern.fullmatch(node.value):
+                raise self.error(node, f"{node.value!r} would be text: {advice}, or quote it")
+        return node.value
+
+    def _mapping(self, node: MappingNode, path: KeyPath) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            if key_node.tag == _CORE + "merge":
+                bases = self.build(value_node, (*path, "<<"))
+                for base in bases if isinstance(bases, list) else [bases]:
+                    if not isinstance(base, dict):
+                        raise self.error(value_node, "<< merges mappings only")
+                    merged = base | merged
+                continue
+            key = self._text(key_node)
+            if key in own:
+                first = self.origin.place((*path, key))
+                raise self.error(key_node, f"duplicate key {key!r}, first given at {first}")
+            self.origin.places[(*path, key)] = self._place(key_node)
+            own[key] = self.build(value_node, (*path, key))
+        return merged | own
