@@ -1,0 +1,54 @@
+"""What a trainable may declare about itself. All of it is optional."""
+
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from trainables.builtin import BUILTINS
+
+
+class Declaration:
+    """Reads a trainable's `Config` (a pydantic model), and attributes of the one or the other."""
+
+    def __init__(self, trainable: Any) -> None:
+        if isinstance(trainable, str):
+            model = resolve_name(BUILTINS[trainable].config)
+        else:
+            model = getattr(trainable, "Config", None)
+        is_model = isinstance(model, type) and issubclass(model, BaseModel)
+        self.model: type[BaseModel] | None = model if is_model else None
+        self.parameters = self.model.model_fields if self.model else None
+        self.defaults: dict[str, Any] = {
+            name: to_jsonable_python(field.get_default(call_default_factory=True))
+            for name, field in (self.parameters or {}).items()
+            if not field.is_required()
+        }
+
+        def declared(name: str, default: Any) -> Any:
+            return getattr(trainable, name, getattr(model, name, default))
+
+        self.directions: dict[str, str] = dict(declared("directions", {}))
+        self.headline: list[str] = list(declared("headline", []))
+        self.resources: dict[str, float] = dict(declared("resources", {}))
+        self._has_conditions = hasattr(self.model, "inapplicable")
+        for metric, direction in self.directions.items():
+            if direction not in ("min", "max"):
+                raise ValueError(f"the direction of {metric} is {direction!r}: use 'min' or 'max'")
+
+    def resolve(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The checked value of every parameter that applies, defaults included."""
+        if self.model is None or self.parameters is None:
+            return given
+        config: Any = self.model.model_validate(
+            {name: value for name, value in given.items() if name in self.parameters}
+        )
+        dropped = config.inapplicable() if self._has_conditions else None
+        return config.model_dump(mode="json", exclude=dropped)
+
+    def prepare(self, configs: list[dict[str, Any]]) -> list[Path]:
+        """Get data ready once, before any run. Returns the files that other nodes will need."""
+        prepare = getattr(self.model, "prepare", None)
+        return [Path(file) for file in prepare(configs) or ()] if prepare else []
