@@ -1,0 +1,40 @@
+"""Hyperparameter and seed sweeps that can be resumed, and whose numbers can be trusted."""
+
+import importlib
+import sys
+from typing import TYPE_CHECKING, Any
+
+from sweeper import names
+from sweeper.version import __version__
+
+names.share(sys.path)  # before anything imports the other three packages
+
+if TYPE_CHECKING:
+    from sweeper.api import Interrupted, plan, resume, run
+    from sweeper.kept import load_model, load_state, load_weights
+    from sweeper.standing import status
+
+# Imported on first use, so that `sweeper --help` and the workers start quickly.
+_LAZY = {
+    "api": ("Interrupted", "plan", "resume", "run"),
+    "kept": ("load_model", "load_state", "load_weights"),
+    "standing": ("status",),
+}
+__all__ = [
+    "Interrupted",
+    "__version__",
+    "load_model",
+    "load_state",
+    "load_weights",
+    "plan",
+    "resume",
+    "run",
+    "status",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, exported in _LAZY.items():
+        if name in exported:
+            return getattr(importlib.import_module(f"sweeper.{module}"), name)
+    raise AttributeError(f"module 'sweeper' has no attribute {name!r}")

@@ -1,0 +1,146 @@
+"""Sweeps from Python. The command line is a thin layer over this."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from analysis import record
+from analysis.folder import Location, SweepFolder
+from search_spaces import Spec, load_spec
+from search_spaces.spec import SpecSource
+from sweeper import manifest
+from sweeper.planning import Plan, declared_names, make_plan
+from sweeper.stopping import Stop
+from sweeper.sweep import Options, execute
+from sweeper.user_code import Project
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Interrupted(Exception):
+    """The sweep stopped in good order before its end. The same call takes it up again."""
+
+    def __init__(self, cause: str, out: str | None, results: "pd.DataFrame | None") -> None:
+        super().__init__(f"interrupted by {cause}")
+        self.out, self.results = out, results
+
+
+def run(
+    spec: SpecSource,
+    out: Location | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    seeds: int | Sequence[int] | None = None,
+    resources: Mapping[str, float] | None = None,
+    in_process: bool = False,
+    address: str | None = None,
+    wait_for_nodes: bool = False,
+    upload: bool = True,
+    retry_failed: bool = False,
+    time_limit: float | None = None,
+) -> "pd.DataFrame":
+    """Run what the spec asks for and `out` lacks, and return one row for each of the spec's runs.
+
+    `spec` is a YAML file, a preset's name, a dict or a `search_spaces.Spec`. `out` is a folder
+    or URI, by default `sweeps/<name>`. `overrides` fixes parameters, as `--set` does.
+    Failed runs are rows, not exceptions. A signal or `time_limit` (seconds) raises `Interrupted`.
+    """
+    options = Options(in_process, address, wait_for_nodes, upload, retry_failed)
+    return _carry_out(planned(spec, overrides, seeds, resources), out, options, time_limit)
+
+
+def resume(
+    out: Location,
+    *,
+    resources: Mapping[str, float] | None = None,
+    in_process: bool = False,
+    address: str | None = None,
+    wait_for_nodes: bool = False,
+    upload: bool = True,
+    retry_failed: bool = False,
+    time_limit: float | None = None,
+) -> "pd.DataFrame":
+    """As `run`, with the spec that was last run in `out`."""
+    options = Options(in_process, address, wait_for_nodes, upload, retry_failed)
+    spec = manifest.stored_spec(SweepFolder(out))
+    return _carry_out(planned(spec, resources=resources, checked=True), out, options, time_limit)
+
+
+def plan(
+    spec: SpecSource,
+    out: Location | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    seeds: int | Sequence[int] | None = None,
+) -> dict[str, Any]:
+    """Check a spec, and count its `configs`, its `runs`, and those `missing` from `out`."""
+    with planned(spec, overrides, seeds) as made:
+        return survey(made, out)
+
+
+def survey(made: Plan, out: Location | None) -> dict[str, Any]:
+    folder, recorded, changes = folder_for(made.spec, out), set(), []
+    if stored := manifest.read(folder):
+        results = record.results_table(folder)
+        recorded = set(results["run_id"].to_pylist())
+        changes = list(manifest.differences(made, stored, results))
+    return {
+        "name": made.spec.name,
+        "out": str(folder),
+        "configs": len(made.configurations),
+        "seeds": len(made.spec.seeds),
+        "runs": len(made.runs),
+        "missing": sum(run.run_id not in recorded for run in made.runs),
+        "changes": changes,
+    }
+
+
+def folder_for(spec: Spec, out: Location | None) -> SweepFolder:
+    safe_name = re.sub(r"[^\w.-]+", "_", spec.name).lstrip(".") or "sweep"
+    return SweepFolder(os.path.join("sweeps", safe_name) if out is None else out)
+
+
+@contextlib.contextmanager
+def planned(
+    source: SpecSource,
+    overrides: Mapping[str, Any] | None = None,
+    seeds: int | Sequence[int] | None = None,
+    resources: Mapping[str, float] | None = None,
+    checked: bool = False,
+) -> Iterator[Plan]:
+    """A plan whose user code stays importable in the block. A `checked` spec has run before."""
+    written = spec = load_spec(source)
+    settings: dict[str, Any] = {} if seeds is None else {"seeds": seeds}
+    if resources:
+        settings["resources"] = spec.resources.model_dump(exclude_none=True) | dict(resources)
+    if overrides or settings:
+        spec = spec.override(overrides or {}, **settings)
+    with Project(spec.folder) as project:
+        # Narrowing a sweep may leave some of its own parameters with nothing to apply to.
+        unused = {name for _, name, _ in written.assignments()} if checked else set()
+        if overrides:
+            unused = declared_names(written, project) - set(overrides)
+        yield make_plan(spec, project, unused)
+
+
+def _carry_out(
+    planning: contextlib.AbstractContextManager[Plan],
+    out: Location | None,
+    options: Options,
+    time_limit: float | None,
+) -> "pd.DataFrame":
+    with Stop(time_limit) as stop, contextlib.ExitStack() as stack:
+        with stop.abortable():
+            made = stack.enter_context(planning)
+        if stop.reason:
+            raise Interrupted(stop.reason, None, None)
+        folder = folder_for(made.spec, out)
+        ending = execute(made, folder, options, stop)
+        frame = record.as_frame(ending.results)
+    frame.attrs["sweeper"]["out"] = str(folder)
+    if ending.interrupted_by:
+        raise Interrupted(ending.interrupted_by, str(folder), frame)
+    return frame

@@ -1,0 +1,46 @@
+"""A run's mid-run checkpoints: two slots written in turn, so there is always one to fall back on."""
+
+from collections.abc import Callable
+from typing import Any
+
+from analysis.folder import CHECKPOINTS, SweepFolder
+from trainables import archive
+
+
+class Checkpoints:
+    def __init__(self, folder: SweepFolder, run_id: str) -> None:
+        self._folder = folder
+        self._slots = [f"{CHECKPOINTS}/{run_id}.{slot}.npz" for slot in (0, 1)]
+        self._written: set[str] = set()
+        self._count = 0
+
+    def read(self, warn: Callable[[str], None]) -> list[dict[str, Any]]:
+        """The intact checkpoints, newest first."""
+        found = []
+        for name in self._slots:
+            if (data := self._folder.read(name)) is not None:
+                self._written.add(name)
+                try:
+                    found.append(archive.loads(data))
+                except archive.DamagedArchive as error:
+                    warn(f"{name} is damaged ({error}): using the one before, or starting over")
+        found.sort(key=lambda checkpoint: -checkpoint["count"])
+        self._count = found[0]["count"] + 1 if found else 0
+        return found
+
+    def write(self, content: dict[str, Any]) -> None:
+        name = self._slots[self._count % 2]
+        self._folder.write(name, archive.dumps(content | {"count": self._count}))
+        self._written.add(name)
+        self._count += 1
+
+    def remove(self) -> None:
+        for name in self._written:
+            self._folder.remove(name)
+
+
+def remove_those_of(folder: SweepFolder, run_ids: set[str]) -> None:
+    """A worker that is killed just after recording its run leaves its checkpoints behind."""
+    for name in folder.names(CHECKPOINTS):
+        if name.partition(".")[0] in run_ids:
+            folder.remove(f"{CHECKPOINTS}/{name}")

@@ -1,0 +1,125 @@
+"""`plan`, `status`, `list` and `check`: commands that change nothing."""
+
+import json
+import sys
+import time
+from typing import Annotated, Any, get_args
+
+import typer
+
+from sweeper.cli import options
+from sweeper.cli.clusters import JobsAddress
+
+_CONFIGS_SHOWN = 20
+
+
+def register(app: typer.Typer) -> None:
+    app.command(rich_help_panel="Run")(plan)
+    app.command(rich_help_panel="Run")(status)
+    app.command("list", rich_help_panel="Run")(list_all)
+    app.command(rich_help_panel="Run")(check)
+
+
+def plan(
+    spec: options.SpecArgument,
+    out: options.Out = None,
+    assignments: options.Assignments = None,
+    seeds: options.Seeds = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Check a spec, and show what it would run."""
+    from sweeper import api
+    from sweeper.display import counted, say
+
+    with api.planned(spec, options.overrides(assignments), options.seeds(seeds)) as made:
+        found = api.survey(made, out)
+    if as_json:
+        return print(json.dumps(found))
+    for change in found["changes"]:
+        say(f"note: {change}")
+    print(made.summary())
+    for config in made.configurations[:_CONFIGS_SHOWN]:
+        print(f"  {made.label(config)}")
+    if found["configs"] > _CONFIGS_SHOWN:
+        print(f"  and {found['configs'] - _CONFIGS_SHOWN:,} more")
+    print(f"{counted(found['missing'], 'run')} missing from {found['out']}")
+
+
+def status(
+    out: options.Folder,
+    as_json: options.AsJson = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Go on until the driver ends.")] = False,
+    address: JobsAddress = None,
+) -> None:
+    """Show how a sweep stands: running, finished or killed."""
+    from sweeper import standing
+    from sweeper.cluster import submitted
+
+    shown = None
+    while True:
+        found = submitted.status(out, address)
+        text = json.dumps(found) if as_json else standing.as_text(found)
+        if text != shown:
+            redraw = shown and sys.stdout.isatty() and not as_json
+            print("\x1b[H\x1b[2J" * bool(redraw) + text, flush=True)
+        shown = text
+        if not watch or found["state"] not in ("running", "queued"):
+            return
+        time.sleep(2)
+
+
+def list_all() -> None:
+    """Show the presets, the built-in trainables and their parameters."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    from search_spaces import presets
+    from trainables.builtin import BUILTINS
+    from trainables.declaration import Declaration
+
+    console = Console(width=None if sys.stdout.isatty() else 160, highlight=False)
+
+    def show(title: str, rows: list[tuple[str, ...]]) -> None:
+        table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
+        for row in rows:
+            table.add_row(*map(Text, row))
+        console.print(Text(title, "bold"), table, "")
+
+    show("Presets", list(presets.descriptions().items()))
+    for name in BUILTINS:
+        declaration = Declaration(name)
+        fields = (declaration.parameters or {}).items()
+        rows = [(key, str(field.default), _explained(field)) for key, field in fields]
+        show(f"{name}: {declaration.model.__doc__}", [("parameter", "default", ""), *rows])
+
+
+def _explained(field: Any) -> str:
+    choices = ", ".join(map(str, get_args(field.annotation)))
+    return f"{field.description or ''}{f' ({choices})' if choices else ''}"
+
+
+def check(
+    trainable: Annotated[str, typer.Argument(help="file.py:attr, module:attr or a built-in.")],
+    assignments: options.Assignments = None,
+    seed: Annotated[int, typer.Option(help="The seed to check with.")] = 0,
+    steps: Annotated[int, typer.Option(min=1, help="Steps to compare.")] = 5,
+) -> None:
+    """Check that a trainable is deterministic, and exact after a resume."""
+    import contextlib
+
+    import trainables
+    from sweeper import api
+    from sweeper.user_code import users_traceback
+
+    with api.planned({"trainable": trainable, "params": options.overrides(assignments)}) as made:
+        config = made.configurations[0]
+        try:
+            with contextlib.redirect_stdout(sys.stderr):
+                target = made.targets[config.trainable]
+                passed = trainables.check(target, config.params, seed=seed, max_steps=steps)
+        except Exception as error:
+            ours = isinstance(error, trainables.ConformanceError)
+            print(f"{trainable} fails: {error if ours else users_traceback(error)}")
+            raise typer.Exit(options.SOME_FAILED) from None
+    print(f"{trainable} is {' and '.join(passed)}")

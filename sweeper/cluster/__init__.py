@@ -1,0 +1,1 @@
+"""Getting a sweep onto a cluster: Ray Jobs, Slurm and KubeRay."""

@@ -1,0 +1,5 @@
+from sweeper import standing
+
+
+def status(out, address):
+    return standing.status(out)

@@ -1,0 +1,72 @@
+"""Run one run after another in this process, without Ray."""
+
+import contextlib
+import os
+import socket
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from sweeper import resources, run_log
+from sweeper.background import repeating
+from sweeper.job import Job, Run
+from sweeper.progress import Progress
+from sweeper.stopping import Stop
+from sweeper.user_code import Project
+from sweeper.worker import Worker
+from trainables import global_random
+
+
+def execute(
+    job: Job,
+    runs: list[Run],
+    project: Project,
+    progress: Progress,
+    stop: Stop,
+    before_debugger: Callable[[], None],
+) -> None:
+    requests = resources.fit(job.wishes, [_this_machine(job)])
+    progress.messages.append(f"In this process, {resources.describe(requests, 1)}")
+    worker = Worker(job, project, stop.requested, run_log.echo)
+
+    def report() -> None:
+        progress.update(worker.report())
+
+    with (
+        contextlib.closing(worker),
+        global_random.preserved(),
+        _on_breakpoint(before_debugger),
+        repeating(0.25, report),
+        stop.abortable(lambda: not worker.has_unsaved_work),
+    ):
+        for run in runs:
+            if stop.reason or progress.common_failure:
+                break
+            worker.execute(run, requests[run.trainable])
+            report()
+    report()
+
+
+def _this_machine(job: Job) -> resources.Node:
+    gpus = 0
+    if any(wish.request.gpu for wish in job.wishes.values()):
+        import torch
+
+        gpus = torch.cuda.device_count()
+    return resources.Node(socket.gethostname(), os.cpu_count() or 1, gpus)
+
+
+@contextlib.contextmanager
+def _on_breakpoint(before: Callable[[], None]) -> Iterator[None]:
+    """The live view would draw over a debugger's prompt."""
+    original = sys.breakpointhook
+
+    def hook(*args: Any, **options: Any) -> Any:
+        before()
+        return original(*args, **options)
+
+    sys.breakpointhook = hook
+    try:
+        yield
+    finally:
+        sys.breakpointhook = original

@@ -1,0 +1,169 @@
+"""A spec, with its trainables loaded, as the list of runs that it asks for."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from analysis.record import RESERVED_NAMES
+from search_spaces import Configuration, Spec, expand, run_id
+from search_spaces.errors import KeyPath
+from search_spaces.identity import same
+from sweeper import provenance
+from sweeper.display import counted
+from sweeper.job import Run
+from sweeper.resources import Request, Wish
+from sweeper.user_code import Project, name_of
+from trainables.builtin import BUILTINS
+from trainables.declaration import Declaration
+from trainables.protocol import check_form
+
+_GPU_LIBRARIES = frozenset({"torch", "jax", "tensorflow", "keras", "cupy"})
+
+
+@dataclass
+class Plan:
+    spec: Spec  # with trainables by name
+    project: Project
+    targets: dict[str, Any]  # functions and classes; a built-in stays a name, so torch can wait
+    objects: dict[str, Any]  # the targets that cannot be loaded from their names
+    declarations: dict[str, Declaration]
+    configurations: list[Configuration]
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        return [
+            Run(run_id(config.key, seed), config.trainable, config.params, seed)
+            for config in self.configurations
+            for seed in self.spec.seeds
+        ]
+
+    @cached_property
+    def code(self) -> dict[str, provenance.Code]:
+        folder = self.project.folder
+        return {name: provenance.code_of(target, folder) for name, target in self.targets.items()}
+
+    @cached_property
+    def parameter_names(self) -> list[str]:
+        return list({name: None for config in self.configurations for name in config.params})
+
+    @cached_property
+    def varying(self) -> list[str]:
+        """The parameters that tell this sweep's configurations apart."""
+        first: dict[str, Any] = {}
+        found = {
+            name
+            for config in self.configurations
+            for name, value in config.params.items()
+            if not same(first.setdefault(name, value), value)
+        }
+        return [name for name in self.parameter_names if name in found]
+
+    def summary(self) -> str:
+        configs, seeds = len(self.configurations), len(self.spec.seeds)
+        product = f"{counted(configs, 'configuration')} × {counted(seeds, 'seed')}"
+        return f"{self.spec.name}: {product} = {counted(configs * seeds, 'run')}"
+
+    def label(self, config: Run | Configuration) -> str:
+        words = [f"{name}={config.params[name]}" for name in self.varying if name in config.params]
+        seed = [f"seed={config.seed}"] if isinstance(config, Run) else []
+        return " ".join([config.trainable, *words, *seed])
+
+    def wishes(self) -> dict[str, Wish]:
+        asked = self.spec.resources
+        wishes = {}
+        for name, declaration in self.declarations.items():
+            could_use_gpu = bool(self.code[name].imports & _GPU_LIBRARIES)
+            wanted = {"cpu": 1, "gpu": int(could_use_gpu)} | declaration.resources
+            wanted |= asked.model_dump(exclude_none=True)
+            wishes[name] = Wish(Request(wanted["cpu"], wanted["gpu"]), asked.gpu is None)
+        return wishes
+
+    def prepare_data(self) -> list[Path]:
+        files = []
+        for name, declaration in self.declarations.items():
+            configs = [config.params for config in self.configurations if config.trainable == name]
+            with self.project.as_working_directory():
+                files += [file.absolute() for file in declaration.prepare(configs)]
+        return list(dict.fromkeys(files))
+
+
+def make_plan(spec: Spec, project: Project, may_be_unused: Collection[str] = ()) -> Plan:
+    targets: dict[str, Any] = {}
+    objects: dict[str, Any] = {}
+    declarations: dict[str, Declaration] = {}
+
+    def named(trainable: Any, path: KeyPath) -> str:
+        try:
+            name = name_of(trainable, project.folder)
+            if name in BUILTINS:
+                target: Any = name
+            elif isinstance(trainable, str):
+                target = project.load(name)
+            else:
+                check_form(trainable, name)
+                target = objects[name] = trainable
+            if targets.setdefault(name, target) != target:
+                raise ValueError(f"two different trainables are called {name}")
+            if name not in declarations:
+                declarations[name] = Declaration(target)
+        except ValueError as error:
+            raise spec.origin.error(path, str(error)) from error
+        return name
+
+    spec = spec.model_copy()
+    spec.trainable = [named(t, ("trainable", i)) for i, t in enumerate(spec.trainable)]
+    spec.include = [dict(entry) for entry in spec.include]
+    for index, entry in enumerate(spec.include):
+        if "trainable" in entry:
+            entry["trainable"] = named(entry["trainable"], ("include", index, "trainable"))
+    spec.exclude = [_with_names(rule, project.folder) for rule in spec.exclude]
+    configurations = expand(spec, declarations, may_be_unused)
+    used = {config.trainable for config in configurations}
+    declarations = {name: found for name, found in declarations.items() if name in used}
+    plan = Plan(spec, project, targets, objects, declarations, configurations)
+    for name in RESERVED_NAMES.intersection(plan.parameter_names):
+        path = next((at for at, key, _ in spec.assignments() if key == name), ("trainable",))
+        raise spec.origin.error(path, f"{name} is a column of every result: rename the parameter")
+    return plan
+
+
+def declared_names(spec: Spec, project: Project) -> set[str]:
+    """The parameters that the spec's trainables declare."""
+    names: set[str] = set()
+    for trainable in spec.trainable:
+        if isinstance(trainable, str) and trainable not in BUILTINS:
+            trainable = project.load(name_of(trainable, project.folder))
+        names.update(Declaration(trainable).parameters or ())
+    return names
+
+
+def _with_names(rule: dict[str, Any], folder: Path) -> dict[str, Any]:
+    if "trainable" not in rule:
+        return rule
+    given = rule["trainable"] if isinstance(rule["trainable"], list) else [rule["trainable"]]
+    return rule | {"trainable": [name_of(trainable, folder) for trainable in given]}
+
+
+def running_order(runs: list[Run], first: int) -> list[Run]:
+    """Seed by seed, so that a half-done sweep is still paired.
+
+    It starts with `first` runs from all over the grid: if these fail alike, so would the rest.
+    """
+    rank = {seed: index for index, seed in enumerate(dict.fromkeys(run.seed for run in runs))}
+    ordered = sorted(runs, key=lambda run: rank[run.seed])
+    one_seed = sum(run.seed == runs[0].seed for run in runs)
+    spread = set(_spread(one_seed, first))
+    return [ordered[i] for i in sorted(spread)] + [
+        run for index, run in enumerate(ordered) if index not in spread
+    ]
+
+
+def _spread(size: int, count: int) -> Iterator[int]:
+    """Up to `count` indices from first to last, which differ in the inner axes too."""
+    if size <= count:
+        yield from range(size)
+    elif count:
+        yield from (0, size - 1)[:count]
+        yield from (int(size * (k * 0.6180339887 % 1)) for k in range(1, count - 1))

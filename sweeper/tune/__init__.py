@@ -1,0 +1,1 @@
+"""Execution on Ray Tune. Only a child process imports Ray: see `supervisor`."""

@@ -1,0 +1,53 @@
+"""The environment in which Ray contacts nothing, and the end of a Ray that we started."""
+
+import contextlib
+import os
+import secrets
+import site
+import time
+from pathlib import Path
+
+import psutil
+
+# Wherever Ray runs: no usage reports, and no `uv run` resolving packages again in each worker.
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1/",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+
+
+def environment(home: Path) -> dict[str, str]:
+    """Variables, to be set before Ray is imported, for a Ray on loopback with a token of its own.
+
+    A head node asks cloud metadata addresses what it runs on, even with usage reports off,
+    unless its home holds `ray_bootstrap_config.yaml`. So it gets a home that does.
+    """
+    home.mkdir(mode=0o700, exist_ok=True)
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    (home / "token").write_text(secrets.token_hex(32))
+    inherited = {k: v for k, v in os.environ.items() if k not in ("RAY_ADDRESS", "RAY_AUTH_TOKEN")}
+    own = {
+        "HOME": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),  # which would otherwise move with the home
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: loopback only
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN_PATH": str(home / "token"),
+    }
+    return inherited | QUIET | own
+
+
+def kill_session(leader: int) -> None:
+    """Kill what was started in the session of this process, other than the calling process."""
+    for _ in range(5):  # again, for any that were being started
+        members = []
+        for pid in set(psutil.pids()) - {os.getpid()}:
+            with contextlib.suppress(OSError, psutil.Error):
+                if os.getsid(pid) == leader:
+                    process = psutil.Process(pid)
+                    if process.status() != psutil.STATUS_ZOMBIE:
+                        process.kill()
+                        members.append(process)
+        if not members:
+            return
+        time.sleep(0.05)
