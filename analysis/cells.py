@@ -19,6 +19,7 @@ from analysis.schema import (
     find_columns,
     group_codes,
     has_phases,
+    in_spec_order,
     is_number,
     standardize,
     varying,
@@ -56,8 +57,10 @@ class Runs:
         metrics = find_columns(frame, metric)
         grouped = [name for names in keys for name in find_columns(frame, names)]
         schema = Schema.of(frame, grouped, metrics)
-        notes = list(declaration(frame).get("notes", ()))
-        frame.attrs = {}  # pandas copies them at every step
+        declared, frame.attrs = declaration(frame), {}  # pandas copies attrs at every step
+        if "format_version" in declared:
+            frame = in_spec_order(frame, schema.parameters)
+        notes = list(declared.get("notes", ()))
         conditions = parse_where(frame, where)
         fixed = {condition.column for condition in conditions}
         frame = apply_where(frame, conditions, schema.parameters)
@@ -85,6 +88,7 @@ class Runs:
             "directions": self.directions,
             "headline": self.metrics,
             "seeds": self.asked_seeds,
+            "chosen": self.schema.chosen,
             "notes": self.notes,
         }
         return frame
@@ -94,7 +98,9 @@ class Runs:
 
     def keys(self, names: Names) -> list[str]:
         """The named columns; by default, the parameters that vary."""
-        return varying(self.frame, self.schema.parameters) if names is None else self.columns(names)
+        if names is not None:
+            return self.columns(names)
+        return list(dict.fromkeys(self.schema.chosen + varying(self.frame, self.schema.parameters)))
 
     def require_metrics(self) -> list[str]:
         if not self.metrics:

@@ -58,10 +58,13 @@ class Pairs:
         self.within = runs.columns(within)
         self.by = runs.keys(by) if by else [k for k in runs.keys(None) if k not in self.within]
         self.groups = Groups(runs, [*self.within, *self.by])
+        self.baseline = ""
         if baseline is None:
             self.pairs = self._all_pairs()
         else:
-            self.pairs = self._against(self._baseline_groups(baseline))
+            is_baseline = self._baseline_groups(baseline)
+            self.baseline = describe(self.groups.keys[self.by][is_baseline].to_dict("records")[0])
+            self.pairs = self._against(is_baseline)
         if not self.pairs:
             raise AnalysisError(
                 f"nothing to compare: {listing(self.by) or 'every parameter'} takes one value only"
@@ -132,8 +135,15 @@ class Pairs:
     def name(self, group: int) -> str:
         return ", ".join(label(self.groups.keys[key].iloc[group]) for key in self.by)
 
-    def keys(self, repeats: int = 1) -> pd.DataFrame:
-        return self.groups.keys.iloc[[a for a, _ in self.pairs] * repeats]
+    def result(self, numbers: pd.DataFrame, caption: list[str]) -> pd.DataFrame:
+        """`numbers` has a row per pair, for one metric after another."""
+        rows = [a for a, _ in self.pairs] * (len(numbers) // len(self.pairs))
+        caption = [f"Baseline: {self.baseline}.", *caption] if self.baseline else caption
+        joined = result(
+            self.groups.runs, self.groups.keys.iloc[rows], numbers, caption, self.within
+        )
+        joined.attrs["baseline"] = self.baseline
+        return joined
 
 
 def compare(
@@ -172,7 +182,7 @@ def compare(
         if all(map(runs.sign, metrics))
         else "prob_higher: how often a run exceeds one of the baseline.",
     ]
-    return result(runs, pairs.keys(len(metrics)), numbers, caption, pairs.within)
+    return pairs.result(numbers, caption)
 
 
 def _comparisons(pairs: Pairs, metric: str, test: str, level: float) -> list[dict[str, Any]]:
@@ -248,4 +258,4 @@ def seeds_needed(
         "std is the spread over the n seeds so far (of the differences, where paired);"
         " from few seeds it is rough, and so is the answer.",
     ]
-    return result(runs, pairs.keys(), pd.DataFrame(rows), caption, pairs.within)
+    return pairs.result(pd.DataFrame(rows), caption)

@@ -1,134 +1,175 @@
-"""CSV as people and spreadsheets save it."""
+"""CSV as people and spreadsheets save it. Messages number its rows as a spreadsheet would."""
 
 import csv
 import io
 import re
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from analysis.errors import AnalysisError, listing, warn
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50  # lines
-_NO_NUMBER = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "–", "#num!", "#div/0!"}
-_NUMBER = r"[+-]?(?:(?:\d+{0}?\d*|{0}\d+)(?:e[+-]?\d+)?|inf|infinity)"
-_THOUSANDS = r"[+-]?[1-9]\d{{0,2}}{0}\d{{3}}"
+_NO_NUMBER = r"|[+-]?nan|na|#?n/a|null|none|-|–|#num!|#div/0!"
+_NUMBER = r"[+−-]?((\d+{0}?\d*|{0}\d+)(e[+-]?\d+)?|inf|infinity)"
+_MAYBE_THOUSANDS = r"[+−-]?[1-9]\d{0,2},\d{3}"
 
 
 def read_delimited(data: bytes) -> pd.DataFrame:
     """The table under the first line that names a seed column."""
     try:
-        text = data.decode("utf-8-sig")
+        text = io.StringIO(data.decode("utf-8-sig"), newline=None)
     except UnicodeDecodeError as error:
         raise AnalysisError(
-            f"it is not UTF-8 text (byte {error.start}); save it as UTF-8"
+            f"it is not UTF-8 text (see byte {error.start}); save it as 'CSV UTF-8'"
         ) from None
-    lines = io.StringIO(text, newline=None).readlines()
-    try:
-        start, delimiter = _find_header(lines)
-        cells = _read_cells(lines, start, delimiter)
-    except csv.Error as error:
-        raise AnalysisError(f"it is not valid CSV ({error}); look for an unclosed quote") from None
-    decimal = _decimal_mark(cells, delimiter)
-    typed = {name: _typed(cells[name], decimal) for name in cells}
-    return pd.DataFrame(typed).reset_index(drop=True)
+    line, delimiter, header = _find_header(text)
+    columns, rows = _read_cells(text.read(), line + 1, delimiter, header)
+    decimal = _decimal_mark(columns, rows, delimiter)
+    _check_rows(columns, rows, decimal)
+    typed = {name: _typed(name, column, rows, decimal) for name, column in columns.items()}
+    return pa.table(typed).to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
 
 
-def _find_header(lines: list[str]) -> tuple[int, str]:
-    for start, line in enumerate(lines[:_HEADER_WITHIN]):
-        for delimiter in _DELIMITERS:
-            names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            names = [name.strip().casefold() for name in names if name.strip()]
-            if "seed" in names and len(names) > 1:
-                return start, delimiter
-    first = next((line.strip() for line in lines if line.strip()), "")
+def _find_header(text: io.StringIO) -> tuple[int, str, list[str]]:
+    opening = ""
+    for number in range(1, _HEADER_WITHIN + 1):
+        line = text.readline()
+        opening = opening or line.strip()
+        for delimiter in _DELIMITERS if "seed" in line.casefold() else ():
+            fields = csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True)
+            names = [name.strip() for name in next(fields)]
+            if "seed" in map(str.casefold, names) and sum(map(bool, names)) > 1:
+                return number, delimiter, names
     raise AnalysisError(
         f"no header with a 'seed' column in the first {_HEADER_WITHIN} lines, separated by commas, "
-        f"semicolons or tabs; the file starts with {first[:80]!r}"
+        f"semicolons or tabs; the file starts with {opening[:80]!r}"
     )
 
 
-def _read_cells(lines: list[str], start: int, delimiter: str) -> pd.DataFrame:
-    """Stripped text, indexed by line number."""
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
-    header = [name.strip() for name in next(reader)]
-    names = [name for name in header if name]
-    if twice := {name for name in names if names.count(name) > 1}:
+def _read_cells(
+    body: str, first_row: int, delimiter: str, header: list[str]
+) -> tuple[dict[str, pa.Array], np.ndarray]:
+    """Each named column as trimmed text, and the number of each row."""
+    if twice := {name for name in header if name and header.count(name) > 1}:
         raise AnalysisError(f"the header names {listing(sorted(twice))} more than once")
-    width = max(i for i, name in enumerate(header) if name) + 1
-    seed = [name.casefold() for name in header].index("seed")
-    rows = {}
-    for fields in reader:
-        line = start + reader.line_num
-        row = [field.strip() for field in fields]
-        if not any(row) or row == header:
-            continue
-        if len(row) < width or any(row[width:]):
+    ragged: list[pyarrow.csv.InvalidRow] = []
+
+    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        ragged.append(row)
+        return "skip"
+
+    positions = [str(position) for position in range(len(header))]
+    data = f"{body}\n\n".encode()  # ends in a blank row, unless an open quote swallows it
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(data),
+        pyarrow.csv.ReadOptions(
+            use_threads=False, block_size=len(data) + 1, column_names=positions
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
+    )
+    for row in ragged:
+        if row.text.replace(delimiter, "").strip():
             raise AnalysisError(
-                f"line {line} has {len(row)} fields and the header has {width}: "
-                f"{delimiter.join(row)[:80]!r}"
+                f"row {first_row + row.number - 1} has {row.actual_columns} fields and the header "
+                f"has {len(header)}: {row.text[:80]!r}"
             )
-        if not row[seed]:
-            raise AnalysisError(f"line {line} has no seed: {delimiter.join(row)[:80]!r}")
-        rows[line] = row[:width]
-    if not rows:
-        raise AnalysisError("there are no rows under the header")
+    rows = np.delete(np.arange(len(table) + len(ragged)), [row.number - 1 for row in ragged])
     # A column without a name is a saved index or a spreadsheet's margin.
-    return pd.DataFrame(list(rows.values()), list(rows), header[:width], dtype=object)[names]
+    columns = {
+        name: pc.utf8_trim_whitespace(column.combine_chunks())
+        for name, column in zip(header, table.columns, strict=True)
+        if name
+    }
+    blank = np.all([pc.equal(column, "") for column in columns.values()], axis=0)
+    if not blank[-1]:
+        raise AnalysisError(f"row {rows[-1] + first_row} opens a quote that is never closed")
+    header_again = np.all([pc.equal(column, name) for name, column in columns.items()], axis=0)
+    keep = ~(blank | header_again)
+    if not keep.any():
+        raise AnalysisError("there are no rows under the header")
+    return {name: column.filter(keep) for name, column in columns.items()}, rows[keep] + first_row
 
 
-def _decimal_mark(cells: pd.DataFrame, delimiter: str) -> str:
+def _matches(column: pa.Array, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(column, f"^(?:{pattern})$", ignore_case=True))
+
+
+def _first(column: pa.Array, marked: np.ndarray, rows: np.ndarray) -> str:
+    position = int(marked.argmax())
+    return f"row {rows[position]} has '{column[position]}'"
+
+
+def _decimal_mark(columns: dict[str, pa.Array], rows: np.ndarray, delimiter: str) -> str:
     """The file's one decimal mark. It is never guessed from numbers like 1,234 alone."""
-    seen: dict[str, pd.Series] = {}
-    for mark in ",.":
-        pattern = re.compile(_NUMBER.format(re.escape(mark)), re.IGNORECASE)
-        columns = (cells[name].drop_duplicates() for name in cells)
-        found = [c[[mark in v and bool(pattern.fullmatch(v)) for v in c]] for c in columns]
-        seen[mark] = pd.concat(found)
-        if seen[","].empty:
+
+    def numbers_with(mark: str) -> list[tuple[pa.Array, np.ndarray]]:
+        found = []
+        for column in columns.values():
+            marked = np.asarray(pc.match_substring(column, mark))
+            if marked.any():
+                marked = marked & _matches(column, _NUMBER.format(re.escape(mark)))
+            found += [(column, marked)] if marked.any() else []
+        return found
+
+    commas = numbers_with(",")
+    if not commas:
+        return "."
+    if points := numbers_with("."):
+        if delimiter == ",":  # a quoted "64,64" among decimal points is a label
             return "."
-    certain = {m: v[~v.str.fullmatch(_THOUSANDS.format(re.escape(m)))] for m, v in seen.items()}
-    if len(seen["."]):
-        if delimiter == "," and len(certain["."]):
-            return "."  # a quoted "64,64" among decimal points is a label
-        problem = f"and line {seen['.'].index[0]} has '{seen['.'].iloc[0]}'"
-    elif len(certain[","]) or delimiter == ";":
+        problem = f"and {_first(*points[0], rows)}"
+    elif delimiter == ";" or any((m & ~_matches(c, _MAYBE_THOUSANDS)).any() for c, m in commas):
         return ","
     else:
         problem = "where the comma may mark decimals or thousands"
     raise AnalysisError(
-        f"line {seen[','].index[0]} has '{seen[','].iloc[0]}' {problem}; "
+        f"{_first(*commas[0], rows)} {problem}; "
         "save it with one decimal mark and no thousands separator"
     )
 
 
-def _typed(column: pd.Series, decimal: str) -> pd.Series:
-    codes, texts = pd.factorize(column)
-    folded = [text.casefold().replace("−", "-") for text in texts]
-    present = [text for text in folded if text not in _NO_NUMBER]
-    pattern = re.compile(_NUMBER.format(re.escape(decimal)))
-    values: pd.Series
-    if all(map(pattern.fullmatch, present)):
-        if all(re.fullmatch(r"[+-]?\d{1,18}", text) for text in folded):
-            values = pd.Series([int(text) for text in folded])
-        else:
-            plain = ["nan" if t in _NO_NUMBER else t.replace(decimal, ".") for t in folded]
-            values = pd.Series([float(text) for text in plain])
-    elif set(folded) <= {"true", "false", ""}:
-        values = pd.Series([{"true": True, "false": False}.get(t) for t in folded], dtype="boolean")
-    else:
-        _check_labels(column, list(texts), folded, pattern)
-        values = pd.Series([text or None for text in texts])
-    return values.take(codes).set_axis(column.index)
+def _typed(name: str, column: pa.Array, rows: np.ndarray, decimal: str) -> pa.Array:
+    if _matches(column, r"-?\d{1,18}").all():
+        return column.cast(pa.int64())
+    absent = _matches(column, _NO_NUMBER)
+    numeric = _matches(column, _NUMBER.format(re.escape(decimal)))
+    text = ~(absent | numeric)
+    if not text.any():
+        plain = pc.replace_substring(pc.replace_substring(column, "−", "-"), decimal, ".")
+        return pc.if_else(absent, "nan", plain).cast(pa.float64())
+    if numeric.sum() > 2 * text.sum():
+        warn(f"{name} is read as text, because {_first(column, text, rows)}")
+    column = pc.replace_substring_regex(column, r"[\pZ\pC]+", " ")  # such as no-break spaces
+    column = pc.if_else(pc.equal(column, ""), None, pc.utf8_trim_whitespace(column))
+    labels = column.unique().drop_null()
+    if _matches(labels, "true|false").all():
+        return column.cast(pa.bool_())
+    folded = pc.utf8_lower(pc.utf8_normalize(labels, "NFKC"))
+    if len(folded.unique()) < len(labels) and name.casefold() != "status":
+        twice = labels[int(folded.to_pandas().duplicated().argmax())]
+        warn(f"{name} spells '{twice}' in more than one way; each is a value of its own")
+    return column
 
 
-def _check_labels(
-    column: pd.Series, texts: list[str], folded: list[str], number: re.Pattern
-) -> None:
-    if str(column.name).casefold() == "seed" and any(map(number.fullmatch, folded)):
-        text = next(t for t, f in zip(texts, folded, strict=True) if not number.fullmatch(f))
-        raise AnalysisError(f"line {(column == text).idxmax()} has '{text}' for a seed")
-    if len(set(folded)) < len(folded) and str(column.name).casefold() != "status":
-        first: dict[str, str] = {}
-        text = next(t for t, f in zip(texts, folded, strict=True) if first.setdefault(f, t) != t)
-        warn(f"{column.name} has '{text}' in more than one letter case; each is a value of its own")
+def _check_rows(columns: dict[str, pa.Array], rows: np.ndarray, decimal: str) -> None:
+    """Every row is a run: it has a seed, and it is not a spreadsheet's bottom line."""
+    seeds = next(column for name, column in columns.items() if name.casefold() == "seed")
+    numeric = _matches(seeds, _NUMBER.format(re.escape(decimal)))
+    strange = ~numeric if numeric.any() else _matches(seeds, "")
+    if strange.any():
+        raise AnalysisError(f"{_first(seeds, strange, rows)} for a seed")
+    leftmost = next(iter(columns.values()))
+    totals = _matches(leftmost, "(grand )?total|sum|average|mean")
+    if totals[-1] and totals.sum() == 1 and len(leftmost.unique()) < len(leftmost):
+        raise AnalysisError(f"{_first(leftmost, totals, rows)} and is not a run; remove it")

@@ -130,8 +130,11 @@ def _readable(
     texts = {name: column for name, column in texts.items() if name not in counts}
     if any(notes := list(map(absence_note, frame[counts].to_dict("records")))):
         texts["note"] = notes
-    if texts.get("n_baseline") == texts.get("n"):
-        texts.pop("n_baseline", None)
+    if "n" in texts and "n_baseline" in texts:
+        sizes = zip(texts["n"], texts.pop("n_baseline"), strict=True)
+        texts["n"] = [n if n == other else f"{n} vs {other}" for n, other in sizes]
+    if frame.attrs.get("baseline"):  # the caption names it
+        texts.pop("baseline", None)
     if "prob_better" in frame and "prob_higher" in frame:
         undeclared = (frame["prob_better"].isna() & frame["prob_higher"].notna()).any()
         del texts["prob_better" if undeclared else "prob_higher"]

@@ -192,12 +192,11 @@ def plot_differences(
     rows = compare(frame, metric, by, baseline, within=within, where=where, test=test, level=level)
     if rows["metric"].nunique() > 1:
         raise AnalysisError("name one metric with --metric")
-    names, baselines = row_names(rows[rows.attrs["keys"]]), rows["baseline"]
-    if baselines.nunique() > 1:
-        names = [f"{name} − {other}" for name, other in zip(names, baselines, strict=True)]
-    title = rows["metric"][0] + (
-        f" minus that of {baselines[0]}" if baselines.nunique() == 1 else ""
-    )
+    names, title = row_names(rows[rows.attrs["keys"]]), f"difference in {rows['metric'][0]}"
+    if rows.attrs["baseline"]:
+        title += f" from {rows.attrs['baseline']}"
+    else:
+        names = [f"{name} − {other}" for name, other in zip(names, rows["baseline"], strict=True)]
     notes = [
         noted(f"p {p_value(p)}", absences(rows.iloc[[i]])) for i, p in enumerate(rows["p_holm"])
     ]

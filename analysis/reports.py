@@ -4,7 +4,7 @@ import base64
 import contextlib
 import io
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import resources
 from pathlib import Path
@@ -16,7 +16,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from analysis import plots
-from analysis.canvas import MOST_LINES, MOST_ROWS
+from analysis.canvas import MOST_ROWS
 from analysis.cells import Runs
 from analysis.comparisons import compare
 from analysis.errors import AnalysisError, AnalysisWarning, listing
@@ -29,6 +29,7 @@ from analysis.tables import overview, shortlist
 from analysis.text import describe, label, plural
 
 MOST_PARAMETERS = 4  # compared and plotted one by one
+MOST_CURVES = 12
 MOST_FAILURES = 20  # kinds of failure, and runs named under each
 
 
@@ -97,7 +98,7 @@ def report(
             _add_comparisons(page, runs, keys, runs.columns(by), baseline)
             _add_plots(page, shown, keys)
             if history is not None:
-                _add_curves(page, shortlist(runs, MOST_LINES)[0], history)
+                _add_curves(page, shortlist(runs, MOST_CURVES)[0], history)
     template = resources.files("analysis").joinpath("report.html.jinja").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     text = environment.from_string(template).render(
@@ -133,9 +134,10 @@ def _add_comparisons(
     if count_groups(frame, keys) > 2 * MOST_ROWS and not by:
         page.omitted.append("Comparisons: there are too many configurations; use --by or --where")
         return
-    factors = [[key] for key in keys[:MOST_PARAMETERS] if frame[key].nunique() > 1]
-    for factor in [by] if by else factors:
-        within = _independent(frame, keys, factor)
+    free = _independent(frame, keys, by)
+    factors = [[key] for key in free if key != "dataset" and frame[key].nunique() > 1]
+    for factor in [by] if by else factors[:MOST_PARAMETERS]:
+        within = [key for key in free if key not in factor]
         first = frame[factor].sort_values(factor).iloc[0].to_dict()
         arguments = (frame, metric, factor, first if baseline is None else baseline)
         title = f"{metric} by {listing(factor)}"
@@ -148,31 +150,27 @@ def _add_comparisons(
         )
 
 
-def _independent(frame: pd.DataFrame, keys: list[str], factor: list[str]) -> list[str]:
-    """The other keys, less those that follow from the rest, as tuned values do from their cell."""
-    within, configurations = [key for key in keys if key not in factor], count_groups(frame, keys)
-    for key in reversed(within):
-        fewer = [other for other in within if other != key]
-        if count_groups(frame, [*factor, *fewer]) == configurations:
-            within = fewer
-    return within
+def _independent(frame: pd.DataFrame, keys: list[str], given: Sequence[str] = ()) -> list[str]:
+    """The keys, less those that follow from the rest, as tuned values do from their grid cell."""
+    free, configurations = [key for key in keys if key not in given], count_groups(frame, keys)
+    for key in sorted(free, key=lambda key: (-frame[key].nunique(), -keys.index(key))):
+        fewer = [other for other in free if other != key]
+        if count_groups(frame, [*given, *fewer]) == configurations:
+            free = fewer
+    return free
 
 
 def _add_plots(page: _Page, runs: Runs, keys: list[str]) -> None:
     frame, metric = runs.export(), runs.metrics[0]
     page.add("Plots", f"{metric}, seed by seed", plots.plot_seeds, frame, metric, keys)
-    numeric = [
-        key
-        for key in keys
-        if is_number(frame[key])
-        and count_groups(frame, [k for k in keys if k != key]) < count_groups(frame, keys)
-    ]
+    free = _independent(frame, keys)
+    numeric = [key for key in free if is_number(frame[key])]
     for key in numeric[:MOST_PARAMETERS]:
-        page.add("Plots", f"{metric} against {key}", plots.plot_parameter, frame, metric, key, keys)
+        page.add("Plots", f"{metric} against {key}", plots.plot_parameter, frame, metric, key, free)
     rate, distortion = "test_rate", "test_distortion"
     if {rate, distortion} <= set(runs.schema.metrics):
-        along = "beta" if "beta" in keys else None
-        arguments = (frame, distortion, rate, keys)
+        along = "beta" if "beta" in free else None
+        arguments = (frame, distortion, rate, free)
         page.add("Plots", "Rate and distortion", plots.plot_tradeoff, *arguments, along=along)
 
 

@@ -27,7 +27,7 @@ _STATUS_OF = {word: status for status, words in _STATUS_WORDS.items() for word i
 
 
 def split_names(names: Names) -> list[str]:
-    """ "a,b", ["a", "b"] and ["a,b"] all name two columns."""
+    """Names come as a list, separated by commas, or both."""
     items = [names] if isinstance(names, str) else list(names or ())
     return [part.strip() for item in items for part in item.split(",") if part.strip()]
 
@@ -53,10 +53,13 @@ def is_number(column: pd.Series) -> bool:
 
 
 def group_codes(frame: pd.DataFrame, keys: Sequence[str]) -> np.ndarray:
-    """Each row's group, numbered in sorted key order. Null is a key like any other."""
-    if not keys or frame.empty:
-        return np.zeros(len(frame), dtype=np.int64)
-    return frame.groupby(list(keys), dropna=False, observed=True).ngroup().to_numpy()
+    """Each row's group, numbered in sorted key order. Null is a key too, and sorts last."""
+    codes = np.zeros(len(frame), dtype=np.int64)
+    for key in keys:
+        own, values = pd.factorize(frame[key], sort=True)
+        size = len(values) + 1
+        codes = pd.factorize(codes * size + own % size, sort=True)[0]
+    return codes
 
 
 def count_groups(frame: pd.DataFrame, keys: Sequence[str]) -> int:
@@ -116,6 +119,13 @@ def _known_status(column: pd.Series) -> pd.Series:
     return words.map(_STATUS_OF)
 
 
+def in_spec_order(frame: pd.DataFrame, parameters: Sequence[str]) -> pd.DataFrame:
+    """A sweep's rows follow its spec, so let its text values sort as they first appear."""
+    texts = [name for name in parameters if infer_dtype(frame[name], skipna=True) == "string"]
+    ordered = {name: pd.Categorical.from_codes(*pd.factorize(frame[name])) for name in texts}
+    return frame.assign(**ordered)
+
+
 def has_phases(frame: pd.DataFrame) -> bool:
     """Whether `phase` is a sweep's, and not a user's column of that name."""
     return "phase" in frame and bool(frame["phase"].dropna().isin(PHASES).all())
@@ -128,6 +138,7 @@ class Schema:
     headline: list[str]
     directions: dict[str, str]
     seeds: list[int]
+    chosen: list[str]  # what a selection decided, worth showing even where all winners agree
     declared: bool
 
     @classmethod
@@ -151,6 +162,7 @@ class Schema:
             headline=headline or numbers[:DEFAULT_METRICS],
             directions=dict(declared.get("directions", {})),
             seeds=list(declared.get("seeds") or ()),
+            chosen=[c for c in declared.get("chosen", ()) if c in frame],
             declared=bool(roles),
         )
 
@@ -205,7 +217,9 @@ def varying(frame: pd.DataFrame, parameters: Iterable[str]) -> list[str]:
 def warn_about_changed_code(frame: pd.DataFrame) -> None:
     if "code_hash" not in frame or "trainable" not in frame:
         return
-    for trainable, versions in frame.groupby("trainable")["code_hash"].nunique().items():
+    for trainable, versions in (
+        frame.groupby("trainable", observed=True)["code_hash"].nunique().items()
+    ):
         if versions > 1:
             warn(
                 f"runs of {trainable} come from {versions} versions of its code; "

@@ -60,4 +60,5 @@ def select(
     note += f", chosen per {', '.join(by)}." if by else "."
     chosen = runs.frame[np.isin(groups.codes, winners[~unfit])]
     headline = runs.schema.headline or runs.metrics
-    return replace(runs, frame=chosen, metrics=headline, notes=[*runs.notes, note]).export()
+    schema, notes = replace(runs.schema, chosen=list(groups.keys)), [*runs.notes, note]
+    return replace(runs, frame=chosen, schema=schema, metrics=headline, notes=notes).export()

@@ -107,6 +107,7 @@ def result(
     last = [names[key] for key in trailing]
     first = [name for name in names.values() if name not in last]
     keys = keys.rename(columns=names).reset_index(drop=True)
+    keys = keys.astype(dict.fromkeys(keys.select_dtypes("category"), object)).infer_objects()
     joined = pd.concat([keys[first], numbers, keys[last]], axis=1)
     joined.attrs = {
         "caption": " ".join([*caption, *runs.notes]),

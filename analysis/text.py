@@ -29,7 +29,7 @@ def label(value: Any) -> str:
 
 
 def describe(settings: Mapping[str, Any]) -> str:
-    """ "prior=mog, beta=1", without the parameters that do not apply."""
+    """Such as "prior=mog, beta=1", without the parameters that do not apply."""
     parts = [f"{label(name)}={label(v)}" for name, v in settings.items() if not is_null(v)]
     return ", ".join(parts)
 

@@ -1,0 +1,101 @@
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+import analysis
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+
+# The report allows no script, so a page around it looks at what the browser has made of it.
+INSPECTOR = """<!doctype html><iframe src="report.html" width="1200" height="800"></iframe>
+<script>onload = () => {
+  const page = frames[0].document, all = selector => [...page.querySelectorAll(selector)];
+  document.body.textContent = JSON.stringify({
+    text: page.body.innerText,
+    bold: all("td b").map(cell => cell.innerText),
+    images: all("img").map(image => image.naturalWidth),
+    scripts: all("script").length,
+    fetched: all("[src], link").filter(node => !node.src?.startsWith("data:")).length,
+    deadLinks: all("a").filter(link => !page.getElementById(link.hash.slice(1))).length,
+    overflow: page.documentElement.scrollWidth > page.documentElement.clientWidth,
+  });
+}</script>"""
+
+
+def in_browser(folder):
+    (folder / "inspector.html").write_text(INSPECTOR)
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--allow-file-access-from-files",
+        "--dump-dom",
+    ]
+    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
+    page = (folder / "inspector.html").as_uri()
+    command = [CHROMIUM, *flags, f"--user-data-dir={folder / 'profile'}", page]
+    dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+    return json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
+
+
+@pytest.fixture
+def page_of(tmp_path):
+    def write(runs, **options):
+        analysis.report(runs, tmp_path / "report.html", **options)
+        return (tmp_path / "report.html").read_text("utf-8")
+
+    return write
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+def test_the_report_in_a_browser(troubled_folder, page_of, tmp_path):
+    label = "<script>alert(1)</script> a_b & 5%"
+    runs = analysis.load(troubled_folder)
+    runs["prior"] = runs["prior"].replace("mog", label)
+    page_of(runs, history=analysis.load_history(troubled_folder))
+    seen = in_browser(tmp_path)
+    best = [cell for cell in analysis.overview(runs).to_numpy().flat if cell.mark == "best"]
+    assert seen["bold"] == [cell.text for cell in best]
+    for text in (label, "RuntimeError: out of <memory>", "1 diverged", "p_holm", "c0de"):
+        assert text in seen["text"]
+    assert len(seen["images"]) == 7 and all(seen["images"])
+    assert not (seen["scripts"] or seen["fetched"] or seen["deadLinks"] or seen["overflow"])
+
+
+def test_a_plain_table_needs_no_options(plain, page_of):
+    page = page_of(plain({"a": [1.0, 2, 3], "b": [2.0, 3, 5]}))
+    assert "Baseline: model=a" in page and page.count("<img") == 2
+
+
+def test_a_chosen_baseline_and_a_wrong_one(plain, page_of):
+    runs = plain({"a": [1.0, 2, 3], "b": [2.0, 3, 5]})
+    assert "Baseline: model=b" in page_of(runs, by="model", baseline="b")
+    with pytest.raises(analysis.AnalysisError, match="unknown value of model"):
+        page_of(runs, by="model", baseline="c")
+
+
+def test_a_tuned_value_is_not_compared_as_if_it_were_an_axis(plain, page_of):
+    page = page_of(plain({"a": [1.0, 2], "b": [2.0, 4]}).assign(lr=[0.1, 0.1, 0.3, 0.3]))
+    assert "score by model" in page and "score by lr" not in page
+
+
+def test_sweeps_without_results(sweep_of, make_run, page_of):
+    assert "0 runs" in page_of(analysis.load(sweep_of([])))
+    folder = sweep_of([make_run("net", seed, {}, status="failed", error="Boom") for seed in (0, 1)])
+    page = page_of(analysis.load(folder), history=analysis.load_history(folder))
+    assert "failed: Boom (2 runs)" in page
+
+
+def test_warnings_are_on_the_page(plain, page_of):
+    runs = plain({"a": [1.0, 2]}).assign(trainable="net", code_hash=["x", "y"])
+    with pytest.warns(analysis.AnalysisWarning, match="2 versions"):
+        assert page_of(runs).count("2 versions of its code") == 1

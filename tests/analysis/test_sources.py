@@ -1,0 +1,191 @@
+import json
+import math
+
+import pandas as pd
+import pytest
+
+from analysis import AnalysisError, AnalysisWarning, load, load_history, summarize
+
+CSV = "model,lr,seed,acc\nnet,0.1,0,0.5\nnet,0.1,1,0.75\nbig net,0.1,0,1.25\nbig net,0.1,1,1.5\n"
+GERMAN = CSV.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def saved(content, name="runs.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return load(tmp_path / name)
+
+    return saved
+
+
+def test_every_form_of_a_sweep_gives_the_same_summary(troubled_folder, troubled, tmp_path):
+    troubled.to_csv(tmp_path / "runs.csv")
+    troubled.to_parquet(tmp_path / "runs.parquet")
+    parquet = troubled_folder / "results.parquet"
+    forms = [parquet, pd.read_parquet(parquet), f"file://{troubled_folder}", *tmp_path.iterdir()]
+
+    def numbers(runs):
+        rows = summarize(runs, "test_loss").sort_values(["trainable", "prior", "beta"])
+        return rows.to_numpy().tolist()
+
+    for form in forms:
+        assert numbers(load(form)) == numbers(troubled)
+
+
+def test_a_run_in_two_folders_counts_once_and_a_retry_wins(study_folder, troubled_folder):
+    with pytest.warns(AnalysisWarning, match="sources disagree about run vae-vamp"):
+        runs = load(troubled_folder, study_folder)
+    assert runs["status"].value_counts().to_dict() == {"completed": 35, "diverged": 1}
+    assert runs.attrs["sweeper"]["directions"]["test_acc"] == "max"
+
+
+def test_folders_add_seeds_and_a_table_adds_a_method(sweep_of, make_run):
+    def folder(seeds):
+        runs = [make_run("net", seed, {"lr": 0.1}, {"test_acc": seed}) for seed in seeds]
+        return sweep_of(runs, seeds=seeds)
+
+    rival = pd.DataFrame({"trainable": "rival", "seed": [0, 1, 2], "test_acc": [4.0, 5, 6]})
+    summary = summarize(load(folder([0, 1]), folder([1, 2]), rival), "test_acc", "trainable")
+    assert summary[["n", "mean"]].values.tolist() == [[3, 1], [3, 5]]
+
+
+def test_sources_that_disagree_on_a_direction_are_refused(study_folder, sweep_of):
+    with pytest.raises(AnalysisError, match="test_acc is 'max' in one source"):
+        load(study_folder, sweep_of([], directions={"test_acc": "min"}))
+
+
+def test_history_carries_parameters_and_seed(study_folder):
+    history = load_history(study_folder, study_folder)
+    assert len(history) == 12 * (8 + 9 + 10)
+    summary = summarize(history, "val_loss", "prior,step", where="trainable=vae,beta=1,step=1")
+    assert list(summary["n"]) == [3, 3, 3]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CSV,
+        GERMAN,
+        CSV.replace(",", "\t"),
+        "\ufeff" + CSV.replace("\n", "\r\n"),
+        CSV.replace("\n", "\r"),
+        "Results, by seed and model\n\n" + CSV.replace("\n", "\n\n,,,\n"),
+        "sep=;\n" + GERMAN,
+        CSV.replace("model,lr,seed,acc", "Model, LR, SEED, Acc"),
+        CSV.replace("\n", ",\n"),
+        CSV.replace("big net", "big\xa0net", 1),
+        CSV.replace("\nbig", "\nmodel,lr,seed,acc\nbig", 1),
+        '"' + GERMAN.strip().replace(";", '","').replace("\n", '"\n"') + '"',
+    ],
+)
+def test_csv_as_people_save_it(read, content):
+    summary = summarize(read(content), "acc", "model,lr")
+    assert summary.iloc[:, :4].values.tolist() == [
+        ["big net", 0.1, 2, 1.375],
+        ["net", 0.1, 2, 0.625],
+    ]
+
+
+def test_csv_labels_are_not_mistaken_for_gaps(read):
+    runs = read("norm,flag,seed,acc\nNone,TRUE,0,nan\nbatch,false,0,-inf\nNA,,0,n/a\n")
+    assert list(runs["norm"]) == ["None", "batch", "NA"]
+    assert runs["flag"].tolist() == [True, False, pd.NA]
+    assert list(summarize(runs, "acc", "norm")["diverged"]) == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no header with a 'seed' column"),
+        (CSV.replace("seed", "trial"), "starts with 'model,lr,trial,acc'"),
+        ("model,seed\n", "no rows"),
+        (CSV.encode("utf-16"), "not UTF-8"),
+        (CSV.replace("0.75", "0,75"), "row 3 has 5 fields"),
+        (CSV.replace("0.75", '"0.75'), "row 3 opens a quote"),
+        (CSV.replace("lr", "acc"), "names acc more than once"),
+        ("title\n" + CSV + "\nnet,0.1,,3\n", "row 8 has '' for a seed"),
+        (CSV + "Total,0.4,2,4\n", "row 6 has 'Total'"),
+        (GERMAN.replace("1,25", "1.250"), "one decimal mark"),
+        ('model,seed,acc\nnet,0,"1,234"\n', "decimals or thousands"),
+        ("seed,status,acc\n0,faild,1\n", "Did you mean 'failed'"),
+        (b"PAR1 cut short", "Parquet file is damaged"),
+    ],
+)
+def test_a_file_that_cannot_be_read_names_the_cause(read, content, message):
+    with pytest.raises(AnalysisError, match=message):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CSV.replace("big", "Big", 1), "spells 'big net' in more than one way"),
+        (CSV.replace("0.1", "about 0.1", 1), "lr is read as text, because row 2 has 'about 0.1'"),
+    ],
+)
+def test_doubtful_values_are_reported(read, content, message):
+    with pytest.warns(AnalysisWarning, match=message):
+        read(content)
+
+
+def test_what_is_not_a_source(tmp_path, read):
+    with pytest.raises(AnalysisError, match="no file or folder"):
+        load(tmp_path / "absent")
+    with pytest.raises(AnalysisError, match="neither a sweep folder nor"):
+        load(tmp_path)
+    with pytest.raises(AnalysisError, match="not a Parquet file"):
+        read(b"\x80\x04.", "runs.pkl")
+    with pytest.raises(AnalysisError, match="no 'seed' column"):
+        load(pd.DataFrame({"acc": [1]}))
+
+
+def write_trial(experiment, name, config, reports, error=None):
+    """The files that Ray Tune's JSON logger writes."""
+    trial = experiment / f"train_{name}"
+    trial.mkdir()
+    (trial / "params.json").write_text(json.dumps(config, indent=2))
+    (trial / "params.pkl").write_bytes(b"never opened")
+    common = {"trial_id": name, "done": False, "pid": 1, "hostname": "node", "config": config}
+    lines = [
+        json.dumps(
+            {"eval": {"loss": loss}, "training_iteration": step, "time_total_s": step} | common
+        )
+        for step, loss in reports
+    ]
+    (trial / "result.json").write_text("".join(f"{line}\n" for line in lines))
+    if error:
+        (trial / "error.txt").write_text(error)
+    return trial
+
+
+def test_a_ray_tune_experiment(tmp_path):
+    def config(seed):
+        return {"optimizer": {"lr": 0.1}, "steps": 2, "loop": {"seed": seed}}
+
+    write_trial(tmp_path, "a", config(0), [(1, 9.0), (2, 7.0), (2, 1.0)])  # restored at step 1
+    cut = write_trial(tmp_path, "b", config(1), [(1, 8.0), (2, 3.0)]) / "result.json"
+    cut.write_text(cut.read_text() + '{"eval": {"lo')
+    write_trial(tmp_path, "c", config(2), [(1, 0.0)], error="ValueError: boom")
+    write_trial(tmp_path, "d", config(3), [(1, 5.0), (2, math.nan)])
+    write_trial(tmp_path, "e", config(4), [(1, 5.0), (2, "null")])
+    write_trial(tmp_path, "f", config(5), [])
+    with pytest.warns(AnalysisWarning, match="damaged line"):
+        runs, history = load(tmp_path), load_history(tmp_path)
+    row = summarize(runs, by="optimizer/lr,config/steps").iloc[0]
+    assert row["metric"] == "eval/loss"
+    assert row[["n", "mean", "failed", "diverged", "missing"]].tolist() == [2, 2, 1, 2, 1]
+    assert history.query("seed == 0")["eval/loss"].tolist() == [9, 1]
+
+
+def test_tune_trials_of_unequal_length_are_reported(tmp_path):
+    write_trial(tmp_path, "a", {"seed": 0}, [(1, 2.0), (2, 1.0)])
+    write_trial(tmp_path, "b", {"seed": 1}, [(1, 2.0)])
+    with pytest.warns(AnalysisWarning, match="1 to 2 steps"):
+        load(tmp_path)
+
+
+def test_a_tune_experiment_needs_seeds(tmp_path):
+    write_trial(tmp_path, "a", {"lr": 0.1}, [(1, 2.0)])
+    with pytest.raises(AnalysisError, match="has no 'seed'"):
+        load(tmp_path)

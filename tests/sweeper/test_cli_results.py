@@ -1,0 +1,144 @@
+import io
+import itertools
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import typer
+from typer.testing import CliRunner
+
+import analysis
+from sweeper.cli import results
+
+FIXED = "--where dataset=x,lr=0.1"
+
+
+@pytest.fixture
+def runs():
+    grid = itertools.product(["a", "b"], ["x", "y"], [0.1, 1.0], range(3))
+    frame = pd.DataFrame(grid, columns=["model", "dataset", "lr", "seed"])
+    noise = np.random.default_rng(0).normal(0, 0.01, (2, len(frame)))
+    return frame.assign(val=frame["lr"] + noise[0], test=(frame["model"] == "b") + noise[1])
+
+
+@pytest.fixture
+def sweeper(runs, tmp_path, monkeypatch):
+    """Runs a command line beside runs.csv, and returns its standard output."""
+    monkeypatch.chdir(tmp_path)
+    runs.to_csv("runs.csv", index=False)
+    app = typer.Typer()
+    results.register(app)
+
+    def run(line):
+        result = CliRunner().invoke(app, line, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    return run
+
+
+def parsed(text):
+    return pd.read_csv(
+        io.StringIO(text), converters=dict.fromkeys(["mean", "std", "ci_low", "ci_high"], float)
+    )
+
+
+def test_summary_csv_has_full_precision(sweeper, runs):
+    rows = parsed(
+        sweeper("summary runs.csv --metric test --by model,lr --where dataset=x --format csv")
+    )
+    assert list(rows)[:7] == ["model", "lr", "n", "mean", "std", "ci_low", "ci_high"]
+    expected = analysis.summarize(runs, "test", "model,lr", where="dataset=x")
+    assert rows.to_numpy().tolist() == expected.to_numpy().tolist()
+
+
+def test_compare(sweeper):
+    line = "compare runs.csv --metric val --by lr --baseline 1 --within model --where dataset=x"
+    rows = parsed(sweeper(f"{line} --format csv"))
+    assert list(rows)[:7] == ["lr", "n", "diff", "ci_low", "ci_high", "p", "p_holm"]
+    assert list(rows["diff"]) == pytest.approx([-0.9, -0.9], abs=0.03)
+    assert "Baseline: lr=1" in sweeper(line) and "paired" in sweeper(line)
+
+
+@pytest.mark.parametrize(
+    ("format", "expected"),
+    [
+        ("terminal", " *"),
+        ("markdown", "**"),
+        ("latex", r"\textbf"),
+        ("html", "<b>"),
+        ("csv", ",best"),
+    ],
+)
+def test_table_after_selection(sweeper, format, expected):
+    line = "table runs.csv --metric test --rows model --cols dataset --select-on val"
+    assert expected in sweeper(f"{line} --minimize val --maximize test --format {format}")
+
+
+def test_select(sweeper):
+    line = "select runs.csv --on val --maximize val --metric test --by model,dataset --format csv"
+    assert list(parsed(sweeper(line))["lr"]) == [1] * 4
+    with pytest.raises(analysis.AnalysisError, match="--allow-test"):
+        sweeper("select runs.csv --on test --maximize test")
+
+
+def test_seeds_needed(sweeper, runs):
+    line = f"seeds-needed runs.csv --metric test --by model --difference 0.01 {FIXED} --format csv"
+    expected = analysis.seeds_needed(runs, "test", "model", difference=0.01, where=FIXED.split()[1])
+    assert list(parsed(sweeper(line))["seeds_needed"]) == list(expected["seeds_needed"])
+
+
+def test_aggregate(sweeper):
+    line = "aggregate runs.csv --metric test --by model --maximize test --where lr=1 --format csv"
+    with pytest.warns(analysis.AnalysisWarning, match="bootstrap"):
+        assert list(parsed(sweeper(line))["mean_rank"]) == [2, 1]
+
+
+def test_ignore_drops_a_column_mistaken_for_a_parameter(sweeper, runs):
+    runs.assign(gpu=["v100", "a100", "a100"] * 8).to_csv("runs.csv")
+    line = f"summary runs.csv --metric test --by model {FIXED} --format csv"
+    with pytest.raises(analysis.AnalysisError, match="--ignore gpu"):
+        sweeper(line)
+    assert list(parsed(sweeper(f"{line} --ignore gpu"))["n"]) == [3, 3]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "seeds runs.csv",
+        "parameter runs.csv --x lr --interval se",
+        "tradeoff runs.csv --x val --along lr",
+        "differences runs.csv --by model --baseline a --within dataset,lr",
+        "curves curves.csv",
+    ],
+)
+def test_plots(sweeper, runs, tmp_path, line):
+    runs.assign(step=(runs["lr"] * 10).astype(int)).drop(columns="lr").to_csv("curves.csv")
+    assert sweeper(f"plot {line} --metric test --out new/plot.pdf") == ""
+    assert (tmp_path / "new/plot.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_report(sweeper, tmp_path):
+    assert sweeper(f"report runs.csv --out page.html {FIXED}") == ""
+    assert "Baseline: model=a" in (tmp_path / "page.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("plot parameter runs.csv --metric test --out a.png", "needs --x"),
+        ("plot seeds runs.csv --metric test --x lr --out a.png", "--x does not apply"),
+        ("plot seeds runs.csv --metric test --out runs.csv", "must end in"),
+        ("report runs.csv --out runs.csv", "must end in .html"),
+    ],
+)
+def test_mistakes(sweeper, line, message):
+    with pytest.raises(analysis.AnalysisError, match=message):
+        sweeper(line)
+
+
+def test_registering_the_commands_loads_no_pandas():
+    code = "import sys, sweeper.cli.results; assert 'pandas' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
