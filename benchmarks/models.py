@@ -24,6 +24,7 @@ from trainables import context
 from trainables.vae import epochs
 from trainables.vae.config import MamlVaeConfig
 from trainables.vae.likelihood import log_likelihood
+from trainables.vae.products import has_onednn, onednn_linear
 from trainables.vae.streams import Stream
 from trainables.vae.trainable import MamlVae, Vae
 
@@ -98,8 +99,8 @@ def square_products(dtype: torch.dtype, device: str) -> list[Work]:
     """Every way to multiply two matrices that the models use; the fastest is the machine's rate."""
     a, b = torch.randn(2, SQUARE, SQUARE, device=device).to(dtype)
     products: list[Work] = [lambda: a @ b]
-    if device == "cpu" and dtype == torch.float32 and torch.backends.mkldnn.is_available():
-        products.append(lambda: torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], ""))
+    if device == "cpu" and dtype == torch.float32 and has_onednn(dtype):
+        products.append(lambda: onednn_linear(a, b, None))
     return products
 
 
@@ -114,7 +115,7 @@ def seconds(work: Work, device: str) -> float:
 class ProductCounter(TorchDispatchMode):
     """Counts the floating-point operations of dense matrix products."""
 
-    LEFT_OPERAND: ClassVar = {"mm": 0, "bmm": 0, "baddbmm": 1, "addmm": 1, "_linear_pointwise": 0}
+    LEFT_OPERAND: ClassVar = {"mm": 0, "bmm": 0, "baddbmm": 1, "_linear_pointwise": 0}
     flops = 0
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -21,11 +21,16 @@ class Gaussian(NamedTuple):
     def sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The point that standard normal `noise` stands for, and its log-density."""
         z = torch.addcmul(self.mean, (0.5 * self.log_variance).exp(), noise)
-        return z, standard_log_density(noise) - 0.5 * self.log_variance.sum(-1)
+        return z, _log_normal(torch.addcmul(self.log_variance, noise, noise))
 
 
 def standard_log_density(z: Tensor) -> Tensor:
-    return -0.5 * ((z * z).sum(-1) + z.shape[-1] * LOG_2PI)
+    return _log_normal(z.square())
+
+
+def _log_normal(exponents: Tensor) -> Tensor:
+    """From each dimension's squared standard score plus log-variance."""
+    return torch.rsub(exponents.sum(-1), -0.5 * exponents.shape[-1] * LOG_2PI, alpha=0.5)
 
 
 class Mixture:
@@ -36,20 +41,19 @@ class Mixture:
 
     def __init__(self, components: Gaussian) -> None:
         mean, log_variance = components
-        count, dimensions = mean.shape[-2:]
         precision = (-log_variance).exp()
         pull = mean * precision
-        self.slopes = torch.cat([-0.5 * precision, pull], -1).mT
-        self.offsets = -0.5 * (mean * pull + log_variance).sum(-1).unsqueeze(-2)
-        self.constant = -0.5 * dimensions * LOG_2PI - math.log(count)
+        self.slopes = torch.cat([precision, pull], -1).mT
+        self.offsets = _log_normal(torch.addcmul(log_variance, mean, pull)).unsqueeze(-2)
+        self.log_weight = -math.log(mean.shape[-2])
 
     def log_density(self, z: Tensor) -> Tensor:
         """(..., points, d) to (..., points)."""
-        by_component = torch.cat([z * z, z], -1) @ self.slopes + self.offsets
+        by_component = (torch.cat([-0.5 * z * z, z], -1) @ self.slopes).add_(self.offsets)
         # logsumexp with a floor: far components add nothing but denormals, which are slow.
         top = by_component.detach().amax(-1, keepdim=True)
         shares = F.threshold(by_component - top, NEGLIGIBLE, NEGLIGIBLE).exp()
-        return shares.sum(-1).log() + (top.squeeze(-1) + self.constant)
+        return shares.sum(-1).log() + (top.squeeze(-1) + self.log_weight)
 
 
 def bernoulli_log_likelihood(logits: Tensor, images: Tensor) -> Tensor:
@@ -73,7 +77,7 @@ class _BernoulliLogLikelihood(torch.autograd.Function):
     def forward(ctx: Any, logits: Tensor, ink: Tensor) -> Tensor:
         ctx.save_for_backward(logits, ink)
         if ink.shape[-2] == 1:
-            linear = ((ink - 0.5) @ logits.mT).squeeze(-2)
+            linear = (logits @ (ink - 0.5).mT).squeeze(-1)
         else:
             linear = torch.linalg.vecdot(ink - 0.5, logits)
         magnitudes = logits.abs()

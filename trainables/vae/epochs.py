@@ -29,7 +29,7 @@ def batches(
     rows = images.flatten(0, 1)
     for indices in order:
         yield Batch(
-            rows.index_select(0, indices.flatten()).unflatten(0, indices.shape),
+            rows.index_select(0, indices.flatten()).view(*indices.shape, -1),
             noise.normal(*indices.shape, latent_dim),
             next(prior_noise) if prior_noise else None,
         )

@@ -1,16 +1,13 @@
 """Linear layers, and the one place where a model's parameters are put to use."""
 
 import math
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from trainables.vae import products
 from trainables.vae.streams import Stream
-
-SPARSE_FROM = 100_000  # entries in a weight matrix; below this, finding the ink costs too much
 
 
 class Linear(nn.Module):
@@ -22,6 +19,9 @@ class Linear(nn.Module):
         self.bias = nn.Parameter((2 * stream.uniform(outputs) - 1) / math.sqrt(inputs))
 
 
+Cast = dict[Linear, tuple[Tensor, Tensor]]  # weights and biases, converted once per step
+
+
 class Weights:
     """How one pass applies a model's parameters; here, as they are, with products in `dtype`.
 
@@ -29,18 +29,18 @@ class Weights:
     and still run with each task's own weights (`maml`) or with packed ones (`likelihood`).
     """
 
-    def __init__(self, dtype: torch.dtype) -> None:
+    affine = staticmethod(products.affine)
+
+    def __init__(self, dtype: torch.dtype, cast: Cast | None = None) -> None:
         self.dtype = dtype
-        self._cast: dict[Linear, tuple[Tensor, Tensor]] = {}
+        self.cast = {} if cast is None else cast
 
     def linear(self, layer: Linear, x: Tensor) -> Tensor:
-        if x.dtype == torch.bool and x.is_cpu and layer.weight.numel() >= SPARSE_FROM:
-            y = _InkProduct.apply(x.flatten(0, -2), layer.weight) + layer.bias
-            return y.view(*x.shape[:-1], -1).to(self.dtype)
-        if layer not in self._cast:
-            self._cast[layer] = layer.weight.to(self.dtype), layer.bias.to(self.dtype)
-        weight, bias = self._cast[layer]
-        return (x.to(self.dtype) @ weight).add_(bias)
+        if products.suits_ink_affine(x, layer.weight):
+            return products.ink_affine(x, layer.weight, layer.bias).to(self.dtype)
+        if layer not in self.cast:
+            self.cast[layer] = layer.weight.to(self.dtype), layer.bias.to(self.dtype)
+        return self.affine(x.to(self.dtype), *self.cast[layer])
 
     def gated(self, layer: Linear, x: Tensor) -> Tensor:
         """linear(x) · σ(linear'(x)), where `layer` holds both, so that they are one product."""
@@ -49,20 +49,3 @@ class Weights:
     def value(self, parameter: Tensor) -> Tensor:
         """A parameter of the prior that belongs to no layer."""
         return parameter
-
-
-class _InkProduct(torch.autograd.Function):
-    """ink·matrix for boolean ink on a CPU. Drawings are mostly blank, so it sums the inked rows."""
-
-    @staticmethod
-    def forward(ctx: Any, ink: Tensor, matrix: Tensor) -> Tensor:
-        ctx.ink = ink
-        rows, width = ink.shape
-        inked = np.flatnonzero(ink.numpy())  # several times faster than torch.nonzero
-        starts = inked.searchsorted(np.arange(rows) * width)
-        columns, offsets = torch.from_numpy(inked % width), torch.from_numpy(starts)
-        return F.embedding_bag(columns, matrix.detach().contiguous(), offsets, mode="sum")
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:
-        return None, _InkProduct.apply(ctx.ink.T, gradient)

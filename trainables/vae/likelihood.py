@@ -9,10 +9,11 @@ from torch import Tensor
 from trainables.vae.densities import Gaussian, bernoulli_log_likelihood
 from trainables.vae.layers import Linear, Weights
 from trainables.vae.model import Autoencoder, log_density_of
+from trainables.vae.products import has_onednn, onednn_linear
 from trainables.vae.streams import Stream
 
-# Entries in the widest array of a chunk: a CPU wants it in cache, and a GPU wants few launches.
-CHUNK_ENTRIES = {"cpu": 800_000, "cuda": 32_000_000}
+# Entries in the widest array of a chunk: about a CPU core's share of cache; on a GPU, 128 MB.
+CHUNK_ENTRIES = {"cpu": 2_000_000, "cuda": 32_000_000}
 
 
 def importance_estimate(
@@ -47,7 +48,7 @@ def log_likelihood(model: Autoencoder, images: Tensor, samples: int, stream: Str
     rows = max(1, CHUNK_ENTRIES[images.device.type] // widest)
     log_prior = log_density_of(model.components(model.weights()))
     weights = model.weights()
-    if images.is_cpu and _Packed.supports(weights.dtype):
+    if images.is_cpu and has_onednn(weights.dtype):
         weights = _Packed(weights.dtype, rows)
 
     def log_joint(x: Tensor, z: Tensor) -> Tensor:
@@ -59,15 +60,6 @@ def log_likelihood(model: Autoencoder, images: Tensor, samples: int, stream: Str
 class _Packed(Weights):
     """Fixed weights, laid out once for oneDNN, which applies bias and gate within its product."""
 
-    @staticmethod
-    def supports(dtype: torch.dtype) -> bool:
-        on_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-        if not (on_x86 and torch.backends.mkldnn.is_available()):
-            return False
-        if dtype == torch.bfloat16:
-            return torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        return dtype == torch.float32
-
     def __init__(self, dtype: torch.dtype, rows: int) -> None:
         super().__init__(dtype)
         self.rows = rows
@@ -75,12 +67,12 @@ class _Packed(Weights):
 
     def linear(self, layer: Linear, x: Tensor) -> Tensor:
         (whole,) = self._pack(layer, 1)
-        return torch.ops.mkldnn._linear_pointwise.default(x.to(self.dtype), *whole, "none", [], "")
+        return onednn_linear(x.to(self.dtype), *whole)
 
     def gated(self, layer: Linear, x: Tensor) -> Tensor:
         value, gate = self._pack(layer, 2)
         x = x.to(self.dtype)
-        gates = torch.ops.mkldnn._linear_pointwise.default(x, *gate, "sigmoid", [], "")
+        gates = onednn_linear(x, *gate, then="sigmoid")
         return torch.ops.mkldnn._linear_pointwise.binary(x, gates, *value, "mul")
 
     def _pack(self, layer: Linear, parts: int) -> list[tuple[Tensor, Tensor]]:

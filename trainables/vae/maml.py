@@ -9,6 +9,7 @@ from collections import defaultdict
 import torch
 from torch import Tensor
 
+from trainables.vae import products
 from trainables.vae.densities import Gaussian
 from trainables.vae.layers import Linear, Weights
 from trainables.vae.model import Autoencoder, Batch, Terms
@@ -75,30 +76,25 @@ def low_rank_terms(
     return model(query, adapted)
 
 
-class _Derived(Weights):
-    """Weights that build on the shared ones, and are differentiated twice."""
-
-    def __init__(self, shared: Weights) -> None:
-        super().__init__(shared.dtype)
-        self.shared = shared
-
-    def gated(self, layer: Linear, x: Tensor) -> Tensor:
-        value, gate = self.linear(layer, x).chunk(2, -1)  # `glu` has a slow second derivative
-        return value * gate.sigmoid()
-
-
-class _Recorder(_Derived):
+class _Recorder(Weights):
     """Notes each use of a parameter, and the tensor whose gradient gives the step for it."""
 
+    # Only torch's own product can be vmapped, and skips the weight gradient when none is asked for.
+    affine = staticmethod(products.native_affine)
+
     def __init__(self, shared: Weights) -> None:
-        super().__init__(shared)
+        super().__init__(shared.dtype, shared.cast)
         self.uses: list[tuple[Linear | None, Tensor]] = []  # (layer, input) or (None, parameter)
         self.outputs: list[Tensor] = []
 
     def linear(self, layer: Linear, x: Tensor) -> Tensor:
         self.uses.append((layer, x.to(self.dtype)))
-        self.outputs.append(self.shared.linear(layer, x))
+        self.outputs.append(super().linear(layer, x))
         return self.outputs[-1]
+
+    def gated(self, layer: Linear, x: Tensor) -> Tensor:
+        value, gate = self.linear(layer, x).chunk(2, -1)  # `glu` has a slow second derivative
+        return value * gate.sigmoid()
 
     def value(self, parameter: Tensor) -> Tensor:
         if parameter.requires_grad:
@@ -107,11 +103,11 @@ class _Recorder(_Derived):
         return parameter
 
 
-class _Adapted(_Derived):
+class _Adapted(Weights):
     """Every task's weights after the step. Inputs and outputs have a leading axis of tasks."""
 
     def __init__(self, shared: Weights, lr: float) -> None:
-        super().__init__(shared)
+        super().__init__(shared.dtype, shared.cast)
         self.lr = lr
         self.factors: dict[Linear, list[tuple[Tensor, Tensor]]] = defaultdict(list)
         self.values: dict[Tensor, Tensor] = {}
@@ -124,10 +120,13 @@ class _Adapted(_Derived):
                 self.factors[layer].append((tensor, gradient))
 
     def linear(self, layer: Linear, x: Tensor) -> Tensor:
-        y = self.shared.linear(layer, x)
+        y = super().linear(layer, x)
         x = x.to(self.dtype)
         for inputs, gradients in self.factors[layer]:
-            overlap = (x @ inputs.mT + 1).expand(len(gradients), -1, -1)
+            if inputs.dim() == 2:  # the prior's inputs, which all tasks share
+                overlap = self.affine(x, inputs.T, inputs.new_ones(len(inputs)))
+            else:
+                overlap = x @ inputs.mT + 1
             y = torch.baddbmm(y, overlap, gradients, alpha=-self.lr)
         return y
 

@@ -45,7 +45,7 @@ class Autoencoder(nn.Module):
         # Two streams, so that runs of one seed start from the same network whatever their prior.
         self.network = NETWORKS[config.network](config, pixels, Stream(seed, "network"))
         self.prior = PRIORS[config.prior](config, pixels, Stream(seed, "prior"))
-        self.bfloat16 = config.precision == "bfloat16"
+        self.product_dtype: torch.dtype = getattr(torch, config.precision)
         self.latent_dim = config.latent_dim
 
     def encode(self, images: Tensor) -> Gaussian:
@@ -65,7 +65,7 @@ class Autoencoder(nn.Module):
         return self.terms(batch, weights, self.components(weights, batch.prior_noise))
 
     def weights(self) -> Weights:
-        return Weights(torch.bfloat16 if self.bfloat16 else next(self.parameters()).dtype)
+        return Weights(self.product_dtype)
 
     def components(self, weights: Weights, noise: Tensor | None = None) -> Gaussian | None:
         return self.prior.components(self.network, weights, noise)

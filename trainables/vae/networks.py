@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from trainables.vae.config import SharedConfig
 from trainables.vae.densities import Gaussian
@@ -43,7 +44,7 @@ class DenseNetwork(Network):
         hidden = weights.gated(self.encoder2, weights.gated(self.encoder1, images))
         both = weights.linear(self.posterior, hidden).to(self.posterior.bias.dtype)
         mean, log_variance = both.chunk(2, -1)
-        return Gaussian(mean, log_variance.clamp(-6, 2))
+        return Gaussian(mean, F.hardtanh(log_variance, -6, 2))
 
     def decode(self, z: Tensor, weights: Weights) -> Tensor:
         hidden = weights.gated(self.decoder2, weights.gated(self.decoder1, z))

@@ -1,0 +1,92 @@
+"""x·matrix + bias, by the fastest route for the shapes and the machine. Never chosen by timing."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+# The multiplications in a product from which a special route repays its overhead.
+LARGE = 8_000_000
+
+
+def affine(x: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
+    """Dense and of one type. oneDNN outruns MKL, torch's choice for float32, on AMD processors."""
+    if x.dtype == torch.float32 and _large_on_cpu(x, matrix) and has_onednn(x.dtype):
+        return _OneDnnAffine.apply(x, matrix, bias)
+    return native_affine(x, matrix, bias)
+
+
+def native_affine(x: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
+    return (x @ matrix).add_(bias)
+
+
+def suits_ink_affine(x: Tensor, matrix: Tensor) -> bool:
+    return x.dtype == torch.bool and _large_on_cpu(x, matrix)
+
+
+def ink_affine(ink: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
+    """For boolean images. Drawings are mostly blank, so it sums the rows of the inked pixels."""
+    width = ink.shape[-1]
+    inked = np.flatnonzero(ink.numpy())  # several times faster than torch.nonzero
+    rows = inked // width
+    product = _SparseProduct.apply(rows, inked - rows * width, ink.numel() // width, matrix)
+    return product.view(*ink.shape[:-1], -1) + bias
+
+
+@functools.cache
+def has_onednn(dtype: torch.dtype) -> bool:
+    on_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    if not (on_x86 and torch.backends.mkldnn.is_available()):
+        return False
+    if dtype == torch.bfloat16:
+        return torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return dtype == torch.float32
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, then: str = "none") -> Tensor:
+    """`F.linear`, and then an activation, without a gradient."""
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, then, [], "")
+
+
+def _large_on_cpu(x: Tensor, matrix: Tensor) -> bool:
+    return x.is_cpu and x.numel() * matrix.shape[1] >= LARGE
+
+
+class _OneDnnAffine(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, matrix)
+        return onednn_linear(x, matrix.T, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, matrix = ctx.saved_tensors
+        of_x, of_matrix, of_bias = ctx.needs_input_grad
+        inputs, rows = x.flatten(0, -2), gradient.flatten(0, -2)
+        return (
+            _OneDnnAffine.apply(gradient, matrix.T, None) if of_x else None,
+            _OneDnnAffine.apply(inputs.T, rows, None) if of_matrix else None,
+            rows.sum(0) if of_bias else None,
+        )
+
+
+class _SparseProduct(torch.autograd.Function):
+    """S·matrix, where S has `height` rows, and ones at (rows, columns), with `rows` sorted."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, rows: np.ndarray, columns: np.ndarray, height: int, matrix: Tensor
+    ) -> Tensor:
+        ctx.ones = rows, columns, len(matrix)
+        starts = torch.from_numpy(rows.searchsorted(np.arange(height)))
+        table = matrix.detach().contiguous()
+        return F.embedding_bag(torch.from_numpy(columns), table, starts, mode="sum")
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, None, None, Tensor]:
+        rows, columns, width = ctx.ones
+        order = columns.astype(np.min_scalar_type(width)).argsort(kind="stable")  # a radix sort
+        return None, None, None, _SparseProduct.apply(columns[order], rows[order], width, gradient)
