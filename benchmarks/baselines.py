@@ -12,6 +12,8 @@ from torch.nn import functional as F
 
 from trainables.vae.config import MamlVaeConfig, SharedConfig
 
+FREE_PARAMETERS = ("mean", "log_variance", "images", "centres")  # of the priors
+
 
 def log_normal(z: Tensor, mean: Tensor, log_variance: Tensor) -> Tensor:
     squares = (z - mean) ** 2 / log_variance.exp()
@@ -39,7 +41,7 @@ class PlainVae(nn.Module):
         self.mean, self.log_variance = nn.Linear(hidden, latent), nn.Linear(hidden, latent)
         self.decoder = nn.Sequential(Gated(latent, hidden), Gated(hidden, hidden))
         self.logits = nn.Linear(hidden, pixels)
-        layers = {
+        layers: dict[str, list[nn.Module]] = {
             "network.encoder1": list(self.encoder[0].children()),
             "network.encoder2": list(self.encoder[1].children()),
             "network.posterior": [self.mean, self.log_variance],
@@ -61,9 +63,8 @@ class PlainVae(nn.Module):
                 for part, value in zip(parts, values, strict=True):
                     copy = value.clone(memory_format=torch.contiguous_format)
                     setattr(part, kind, nn.Parameter(copy))
-        for name in ("mean", "log_variance", "images", "centres"):
-            if f"prior.{name}" in weights:
-                setattr(self, f"prior_{name}", nn.Parameter(weights[f"prior.{name}"].clone()))
+        names = [name for name in FREE_PARAMETERS if f"prior.{name}" in weights]
+        self.free = nn.ParameterDict({name: weights[f"prior.{name}"].clone() for name in names})
 
     def encode(self, x: Tensor) -> tuple[Tensor, Tensor]:
         hidden = self.encoder(x)
@@ -73,11 +74,11 @@ class PlainVae(nn.Module):
         if self.prior == "standard":
             return -0.5 * (math.log(2 * math.pi) + z**2).sum(-1)
         if self.prior == "mog":
-            mean, log_variance = self.prior_mean, self.prior_log_variance
+            mean, log_variance = self.free["mean"], self.free["log_variance"]
         elif self.prior == "vamp":
-            mean, log_variance = self.encode(F.hardtanh(self.prior_images, 0, 1))
+            mean, log_variance = self.encode(F.hardtanh(self.free["images"], 0, 1))
         else:
-            mean, log_variance = self.pseudo(self.prior_centres), self.prior_log_variance
+            mean, log_variance = self.pseudo(self.free["centres"]), self.free["log_variance"]
         return log_normal(z.unsqueeze(1), mean, log_variance).logsumexp(1) - math.log(len(mean))
 
     def forward(self, x: Tensor, beta: float = 1, noise: Tensor | None = None) -> Tensor:

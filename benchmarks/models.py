@@ -4,6 +4,7 @@ python -m benchmarks.models [--device cuda] [--threads N] [--only TEXT] [--profi
 """
 
 import argparse
+import functools
 import itertools
 import os
 import platform
@@ -24,6 +25,7 @@ from trainables import context
 from trainables.vae import epochs
 from trainables.vae.config import MamlVaeConfig
 from trainables.vae.likelihood import log_likelihood
+from trainables.vae.priors import PRIORS
 from trainables.vae.products import has_onednn, onednn_linear
 from trainables.vae.streams import Stream
 from trainables.vae.trainable import MamlVae, Vae
@@ -48,8 +50,7 @@ class Case:
 
 
 CASES = [
-    *(Case("VAE step", prior, 20, (1.5, 2.5)) for prior in ("standard", "mog")),
-    *(Case("VAE step", prior, 20, (1.5, 2.5)) for prior in ("pseudo_inputs", "vamp")),
+    *(Case("VAE step", prior, 20, (1.5, 2.5)) for prior in PRIORS),
     *(Case("MAML step", prior, 4, (4, 7)) for prior in ("standard", "mog")),
     *(Case("MAML step", prior, 2, (2.5, 4)) for prior in ("pseudo_inputs", "vamp")),
     Case("NLL of an image", "mog", 3, (4, 10)),
@@ -71,7 +72,7 @@ def contenders(case: Case) -> dict[str, Work]:
                 baselines.log_likelihood(plain, x.float(), SAMPLES) for x in images
             ]
         } | {
-            name: lambda run=run: log_likelihood(run.model, images, SAMPLES, stream)
+            name: functools.partial(log_likelihood, run.model, images, SAMPLES, stream)
             for name, run in runs.items()
         }
 
@@ -166,7 +167,7 @@ def profile(case: Case) -> Iterator[str]:
 
 
 def peak_megabytes() -> float:
-    """Peak memory of this process over the hungriest model's work, at 40 times the usual samples."""
+    """This process's peak over the hungriest model's work, at 40 times the usual samples."""
     run = MamlVae({"prior": "vamp", "iwae_samples": 1}, seed=0)
     batches = list(itertools.islice(run.training_batches(1), 10))
     epochs.train(run.model, run.scheme, run.optimizer, batches, beta=1)

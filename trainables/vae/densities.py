@@ -57,7 +57,7 @@ class Mixture:
 
 
 def bernoulli_log_likelihood(logits: Tensor, images: Tensor) -> Tensor:
-    """(..., n, pixels) logits and n boolean images, or one for all, to (..., n) in float32 or up."""
+    """For logits (..., n, pixels) and n boolean images, or one for all. At least float32."""
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     ink = images.view(torch.uint8).to(logits.dtype)  # converts faster than bool does
     if logits.is_cpu:

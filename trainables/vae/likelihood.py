@@ -12,8 +12,8 @@ from trainables.vae.model import Autoencoder, log_density_of
 from trainables.vae.products import has_onednn, onednn_linear
 from trainables.vae.streams import Stream
 
-# Entries in the widest array of a chunk: about a CPU core's share of cache; on a GPU, 128 MB.
-CHUNK_ENTRIES = {"cpu": 2_000_000, "cuda": 32_000_000}
+# Entries in the widest array of a chunk. A CPU needs it in cache, and a GPU needs few launches.
+CPU_CHUNK, GPU_CHUNK = 2_000_000, 16_000_000
 
 
 def importance_estimate(
@@ -45,7 +45,7 @@ def importance_estimate(
 def log_likelihood(model: Autoencoder, images: Tensor, samples: int, stream: Stream) -> Tensor:
     """The estimate for each of (images, pixels), with the model's posterior as the proposal."""
     widest = max(max(parameter.shape) for parameter in model.parameters())
-    rows = max(1, CHUNK_ENTRIES[images.device.type] // widest)
+    rows = max(1, (CPU_CHUNK if images.is_cpu else GPU_CHUNK) // widest)
     log_prior = log_density_of(model.components(model.weights()))
     weights = model.weights()
     if images.is_cpu and has_onednn(weights.dtype):

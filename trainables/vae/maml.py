@@ -54,25 +54,25 @@ def low_rank_terms(
     gradient ΣD. After the step it therefore maps x to layer(x) − lr·(xAᵀ + 1)D.
     """
     second_order = torch.is_grad_enabled()
+    tasks, support_size, _ = support.images.shape
     shared = model.weights()
     of_prior, of_images = _Recorder(shared), _Recorder(shared)
-    adapted = _Adapted(shared, lr)
+    adapted = _Adapted(shared, tasks)
     with torch.enable_grad():
         # Before the step all tasks have one prior. It is computed once, and each gets a view of it.
         components = model.components(of_prior, support.prior_noise)
-        views = [part.expand(len(support.images), -1, -1) for part in components or ()]
+        views = [part.expand(tasks, -1, -1) for part in components or ()]
         terms = model.terms(support, of_images, Gaussian(*views) if views else None)
-        gradients = torch.autograd.grad(
-            terms.loss(beta).mean(-1).sum(), of_images.outputs + views, create_graph=second_order
-        )
-        adapted.absorb(of_images, gradients[: len(of_images.outputs)])
+        descent = terms.loss(beta).sum() * (-lr / support_size)  # its gradients are steps
+        steps = torch.autograd.grad(descent, of_images.outputs + views, create_graph=second_order)
+        adapted.absorb(of_images, steps[: len(of_images.outputs)])
         if components:
             by_task = torch.vmap(
                 lambda *of_views: torch.autograd.grad(
                     components, of_prior.outputs, of_views, create_graph=second_order
                 )
             )
-            adapted.absorb(of_prior, by_task(*gradients[len(of_images.outputs) :]))
+            adapted.absorb(of_prior, by_task(*steps[len(of_images.outputs) :]))
     return model(query, adapted)
 
 
@@ -106,29 +106,34 @@ class _Recorder(Weights):
 class _Adapted(Weights):
     """Every task's weights after the step. Inputs and outputs have a leading axis of tasks."""
 
-    def __init__(self, shared: Weights, lr: float) -> None:
+    def __init__(self, shared: Weights, tasks: int) -> None:
         super().__init__(shared.dtype, shared.cast)
-        self.lr = lr
-        self.factors: dict[Linear, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+        self.tasks = tasks
+        self.inputs: dict[Linear, list[Tensor]] = defaultdict(list)  # A, in parts
+        self.steps: dict[Linear, Tensor] = {}  # −lr·D
         self.values: dict[Tensor, Tensor] = {}
 
-    def absorb(self, recorder: _Recorder, gradients: tuple[Tensor, ...]) -> None:
-        for (layer, tensor), gradient in zip(recorder.uses, gradients, strict=True):
+    def absorb(self, recorder: _Recorder, steps: tuple[Tensor, ...]) -> None:
+        for (layer, tensor), step in zip(recorder.uses, steps, strict=True):
             if layer is None:
-                self.values[tensor] = tensor.add(gradient, alpha=-self.lr)
+                self.values[tensor] = tensor + step
             else:
-                self.factors[layer].append((tensor, gradient))
+                self.inputs[layer].append(tensor)
+                earlier = self.steps.get(layer)  # VampPrior's images use the encoder too
+                self.steps[layer] = step if earlier is None else torch.cat([earlier, step], 1)
 
     def linear(self, layer: Linear, x: Tensor) -> Tensor:
-        y = super().linear(layer, x)
-        x = x.to(self.dtype)
-        for inputs, gradients in self.factors[layer]:
-            if inputs.dim() == 2:  # the prior's inputs, which all tasks share
-                overlap = self.affine(x, inputs.T, inputs.new_ones(len(inputs)))
-            else:
-                overlap = x @ inputs.mT + 1
-            y = torch.baddbmm(y, overlap, gradients, alpha=-self.lr)
-        return y
+        overlaps = [self._overlap(x.to(self.dtype), inputs) for inputs in self.inputs[layer]]
+        overlap = torch.cat(overlaps, -1) if len(overlaps) > 1 else overlaps[0]
+        return torch.baddbmm(super().linear(layer, x), overlap, self.steps[layer])
 
     def value(self, parameter: Tensor) -> Tensor:
-        return self.values.get(parameter, parameter)
+        if parameter.requires_grad:
+            return self.values[parameter]
+        return parameter.expand(self.tasks, *parameter.shape)
+
+    def _overlap(self, x: Tensor, inputs: Tensor) -> Tensor:
+        """xAᵀ + 1. The prior's A is the same for all tasks, so it takes a single product."""
+        if inputs.dim() == 2:
+            return self.affine(x, inputs.T, inputs.new_ones(len(inputs)))
+        return x @ inputs.mT + 1

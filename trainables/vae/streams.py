@@ -1,7 +1,7 @@
 """Named random streams: a draw depends on the seed and the name, and on nothing before it."""
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from trainables.context import stream_seed
 
@@ -11,7 +11,7 @@ SAME_FOR_ALL_RUNS = 0  # the seed of draws that define the benchmark rather than
 class Stream:
     def __init__(self, seed: int, *names: str | int, device: torch.device | str = "cpu") -> None:
         self.device = device
-        self.generator = torch.Generator(device).manual_seed(stream_seed(seed, *names))
+        self.generator = Generator(device).manual_seed(stream_seed(seed, *names))
 
     def normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator, device=self.device)

@@ -30,13 +30,13 @@ class Progress:
 
 class _Trainable:
     Config: ClassVar[type[SharedConfig]]
-    make_scheme: ClassVar[Callable[[Any], Scheme]]
+    make_scheme: Callable[..., Scheme]
 
     def __init__(self, config: dict[str, Any], seed: int) -> None:
         self.config = self.Config(**config)
         self.seed = seed
         self.device = context.device()
-        self.scheme = type(self).make_scheme(self.config)
+        self.scheme = self.make_scheme(self.config)
         self.model = Autoencoder(self.config, seed).to(self.device)
         self.best = copy.deepcopy(self.model)
         self.optimizer = Adam(self.model.learnt().values(), self.config.lr)
@@ -59,9 +59,12 @@ class _Trainable:
         progress = self.progress
         metrics = _read(self.run_epoch(progress.epochs + 1))
         progress.epochs += 1
-        if not all(map(math.isfinite, metrics.values())):
+        # In warm-up, MAML's validation step at the full beta can overshoot without harm to the run.
+        warming_up = progress.epochs < min(self.config.warmup_epochs, self.config.max_epochs)
+        losses = [metrics["train_loss"]] if warming_up else metrics.values()
+        if not all(map(math.isfinite, losses)):
             progress.diverged = True
-        elif metrics["val_loss"] < progress.best_loss:
+        elif -math.inf < metrics["val_loss"] < progress.best_loss:
             progress.best_epoch, progress.best_loss = progress.epochs, metrics["val_loss"]
             self.best.load_state_dict(self.model.state_dict())
         return metrics

@@ -1,0 +1,17 @@
+# VAE and MAML-VAE with four priors and three seeds on 8 x 8 digits: two minutes, no download
+name: quickstart
+trainable: [vae, maml_vae]
+params:
+  dataset: digits
+  hidden_dim: 64
+  latent_dim: 8
+  components: 20
+  lr: 5e-3
+  max_epochs: 60
+  warmup_epochs: 10
+  patience: 15
+  iwae_samples: 500
+  few_shot_tasks: 500
+grid:
+  prior: [standard, mog, vamp, pseudo_inputs]
+seeds: 3

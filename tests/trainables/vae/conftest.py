@@ -1,0 +1,49 @@
+import pytest
+import torch
+
+from trainables import context
+from trainables.vae import trainable
+
+SMALL = {
+    "dataset": "digits",
+    "hidden_dim": 12,
+    "latent_dim": 3,
+    "components": 4,
+    "pseudo_dim": 5,
+    "lr": 5e-3,
+    "max_epochs": 3,
+    "warmup_epochs": 2,
+    "iwae_samples": 8,
+    "few_shot_tasks": 10,
+}
+PRIORS = {
+    "standard": {"prior": "standard"},
+    "mog": {"prior": "mog"},
+    "vamp": {"prior": "vamp"},
+    "pseudo_inputs": {"prior": "pseudo_inputs"},
+    "sampled": {"prior": "pseudo_inputs", "pseudo_std": 0.3, "pseudo_centres": "fixed"},
+}
+
+
+@pytest.fixture(autouse=True)
+def on_one_cpu(monkeypatch):
+    monkeypatch.setenv(context.DEVICE_VARIABLE, "cpu")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def small():
+    return dict(SMALL)
+
+
+@pytest.fixture(params=PRIORS)
+def each_prior(request):
+    return SMALL | PRIORS[request.param]
+
+
+@pytest.fixture(params=["Vae", "MamlVae"])
+def kind(request):
+    return getattr(trainable, request.param)
