@@ -15,14 +15,15 @@ from analysis.errors import AnalysisError, listing, warn
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50  # lines
 _NO_NUMBER = r"|[+-]?nan|na|#?n/a|null|none|-|–|#num!|#div/0!"
-_NUMBER = r"[+−-]?((\d+{0}?\d*|{0}\d+)(e[+-]?\d+)?|inf|infinity)"
-_MAYBE_THOUSANDS = r"[+−-]?[1-9]\d{0,2},\d{3}"
+_INTEGER = r"-?\d{1,18}"
+_NUMBER = r"[+-]?((\d+{0}?\d*|{0}\d+)(e[+-]?\d+)?|inf|infinity)"
+_MAYBE_THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
 
 
 def read_delimited(data: bytes) -> pd.DataFrame:
     """The table under the first line that names a seed column."""
     try:
-        text = io.StringIO(data.decode("utf-8-sig"), newline=None)
+        text = io.StringIO(data.decode("utf-8-sig").replace("−", "-"), newline=None)
     except UnicodeDecodeError as error:
         raise AnalysisError(
             f"it is not UTF-8 text (see byte {error.start}); save it as 'CSV UTF-8'"
@@ -140,17 +141,21 @@ def _decimal_mark(columns: dict[str, pa.Array], rows: np.ndarray, delimiter: str
 
 
 def _typed(name: str, column: pa.Array, rows: np.ndarray, decimal: str) -> pa.Array:
-    if _matches(column, r"-?\d{1,18}").all():
+    """Integers, floats, booleans or text, whichever holds every value."""
+    distinct = column.unique()
+    if _matches(distinct[:1], _INTEGER).all() and _matches(distinct, _INTEGER).all():
         return column.cast(pa.int64())
-    absent = _matches(column, _NO_NUMBER)
-    numeric = _matches(column, _NUMBER.format(re.escape(decimal)))
-    text = ~(absent | numeric)
-    if not text.any():
-        plain = pc.replace_substring(pc.replace_substring(column, "−", "-"), decimal, ".")
-        return pc.if_else(absent, "nan", plain).cast(pa.float64())
+    number = _NUMBER.format(re.escape(decimal))
+    words = distinct.filter(~_matches(distinct, number))
+    gaps = _matches(words, _NO_NUMBER)
+    plain = column if decimal == "." else pc.replace_substring(column, decimal, ".")
+    if gaps.all():
+        return pc.if_else(pc.is_in(column, words), "nan", plain).cast(pa.float64())
+    numeric = ~np.asarray(pc.is_in(column, words))
+    text = np.asarray(pc.is_in(column, words.filter(~gaps)))
     if numeric.sum() > 2 * text.sum():
         warn(f"{name} is read as text, because {_first(column, text, rows)}")
-    column = pc.replace_substring_regex(column, r"[\pZ\pC]+", " ")  # such as no-break spaces
+    column = pc.replace_substring_regex(column, r"[\pZ\x00]+", " ")  # such as no-break spaces
     column = pc.if_else(pc.equal(column, ""), None, pc.utf8_trim_whitespace(column))
     labels = column.unique().drop_null()
     if _matches(labels, "true|false").all():

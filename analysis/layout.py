@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from analysis.text import ABSENCES, ARROWS, absence_note, decimals_for, label, number, p_value
 
@@ -103,45 +104,48 @@ def _with_shared_note(row: list[Cell], stubs: int) -> list[Cell]:
 
 
 def _of_rows(frame: pd.DataFrame) -> Layout:
-    """A summary, a comparison or any other frame, less the columns that say nothing."""
-    caption = frame.attrs.get("caption", "")
+    """A summary, a comparison or any other frame."""
+    about = frame.attrs
     if any(name is not None for name in frame.index.names):
         frame = frame.reset_index()
-    ours = "keys" in frame.attrs
-    texts = {name: list(map(label, frame[name])) for name in frame}
-    left = [name for name in frame if not pd.api.types.is_numeric_dtype(frame[name])]
-    if ours:
-        keys = [name for name in frame.attrs["keys"] if name in frame]
-        texts = _readable(frame, texts, keys)
-        left += [*keys, "note"]
+    keys = [name for name in about.get("keys", ()) if name in frame]
+    rest = frame.drop(columns=keys)
+    texts = {name: list(map(label, rest[name])) for name in rest}
+    if "keys" in about:
+        texts = _readable(rest, texts, baseline_in_caption=bool(about.get("baseline")))
+    columns = (
+        [("metric", texts.pop("metric"), False)] if "keys" in about and "metric" in texts else []
+    )
+    columns += [(name, list(map(label, frame[name])), False) for name in keys]
+    columns += [
+        (name, texts[name], name in rest and is_numeric_dtype(rest[name])) for name in texts
+    ]
     return Layout(
-        header=[[Heading(label(name)) for name in texts]],
-        body=[list(map(Cell.of, row)) for row in zip(*texts.values(), strict=True)],
-        numeric=[name not in left for name in texts],
-        caption=caption,
+        header=[[Heading(label(name)) for name, _, _ in columns]],
+        body=[list(map(Cell.of, row)) for row in zip(*(c for _, c, _ in columns), strict=True)],
+        numeric=[numeric for _, _, numeric in columns],
+        caption=about.get("caption", ""),
     )
 
 
 def _readable(
-    frame: pd.DataFrame, texts: dict[str, list[str]], keys: list[str]
+    frame: pd.DataFrame, texts: dict[str, list[str]], baseline_in_caption: bool
 ) -> dict[str, list[str]]:
-    texts |= _rounded(frame)
-    counts = [name for name in frame if name.removesuffix("_baseline") in ABSENCES]
-    texts = {name: column for name, column in texts.items() if name not in counts}
+    """A result's numbers rounded, its counts as a note, and without columns that say nothing."""
+    counts = [name for name in frame if str(name).removesuffix("_baseline") in ABSENCES]
+    texts = {name: column for name, column in texts.items() if name not in counts} | _rounded(frame)
     if any(notes := list(map(absence_note, frame[counts].to_dict("records")))):
         texts["note"] = notes
     if "n" in texts and "n_baseline" in texts:
         sizes = zip(texts["n"], texts.pop("n_baseline"), strict=True)
         texts["n"] = [n if n == other else f"{n} vs {other}" for n, other in sizes]
-    if frame.attrs.get("baseline"):  # the caption names it
-        texts.pop("baseline", None)
     if "prob_better" in frame and "prob_higher" in frame:
         undeclared = (frame["prob_better"].isna() & frame["prob_higher"].notna()).any()
         del texts["prob_better" if undeclared else "prob_higher"]
     if len(set(texts.get("metric", ()))) == 1:
         del texts["metric"]
-    leading = [name for name in ("metric", *keys, "baseline") if name in texts]
-    return {name: texts[name] for name in (*leading, *texts)}
+    baseline = texts.pop("baseline", None)
+    return {"baseline": baseline} | texts if baseline and not baseline_in_caption else texts
 
 
 def _rounded(frame: pd.DataFrame) -> dict[str, list[str]]:

@@ -64,13 +64,14 @@ def plot_curves(
         axes.fill_between(steps[shown], *band, color=style["color"], alpha=0.18, linewidth=0)
         tail = members[members >= shown.max(initial=-1)]
         seeds, values = (np.concatenate([f(g) for g in tail]) for f in (cells.seeds, cells.values))
-        for seed in np.unique(seeds):
+        for seed in np.flatnonzero(np.bincount(seeds) > 1):
             at = np.repeat(steps[tail], cells.n[tail])[seeds == seed]
             axes.plot(at, values[seeds == seed], color=style["color"], linewidth=0.6, alpha=0.6)
         legend.append((curve, noted(name, f"n={n}", whole.absences(line))))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     caption = f"Mean over seeds; band: {interval_name(interval, level)}."
-    caption += " Thin lines: single seeds that ran on after another stopped."
+    if len(axes.lines) > len(legend):
+        caption += " Thin lines: single seeds that ran on after another stopped."
     return finish(axes, [caption, *runs.notes], legend)
 
 
@@ -99,6 +100,8 @@ def plot_parameter(
     if len(ticks) <= 12 or not numeric:
         axes.set_xticks(list(ticks), list(ticks.values()))
         axes.set_xticks([], minor=True)
+    if not numeric:
+        axes.set_xlim(-0.5, len(ticks) - 0.5)
     lines = list(styled_lines(cells.groups, by))
     for line, (members, name, style) in enumerate(lines):
         for group in members[np.isnan(at[members])]:  # x does not apply: the same at every x

@@ -115,7 +115,7 @@ def _pad(text: str, width: int) -> str:
 def _decorated(cell: Cell, escape: Callable[[str], str], best: str, tied: str, note: str) -> str:
     """A cell's text, set in the format's templates for its mark and its note."""
     text = {"best": best, "tied": tied}.get(cell.mark, "%s") % escape(cell.text)
-    return text + (note % escape(cell.note) if cell.note else "")
+    return note % (text, escape(cell.note)) if cell.note else text
 
 
 def _escape_markdown(text: str) -> str:
@@ -130,7 +130,7 @@ def _markdown(layout: Layout) -> str:
         [_escape_markdown(", ".join(filter(None, parts))) for parts in zip(*levels, strict=True)],
         ["---:" if numeric else ":---" for numeric in layout.numeric],
         *(
-            [_decorated(c, _escape_markdown, "**%s**", "%s†", " (%s)") for c in r]
+            [_decorated(c, _escape_markdown, "**%s**", "%s†", "%s (%s)") for c in r]
             for r in layout.body
         ),
     ]
@@ -189,13 +189,17 @@ def _latex(layout: Layout) -> str:
             first += span
         head.append(f"    {rules}")
     head.append(line([_escape_latex(text) for text, _ in layout.header[-1]]))
-    styles = (r"\textbf{\boldmath %s}", r"%s\rlap{$^\dagger$}", r" {\scriptsize(%s)}")
+    styles = (
+        r"\textbf{\boldmath %s}",
+        r"%s\rlap{$^\dagger$}",
+        r"\begin{tabular}[t]{@{}r@{}}%s\\[-0.5ex]\scriptsize %s\end{tabular}",
+    )
     caption = _escape_latex(layout.full_caption)
     return "\n".join(
         [
             r"\begin{table}",
             r"  \centering",
-            *([rf"  \caption{{{caption}}}"] if caption else []),
+            *([rf"  \caption{{{caption}}}\smallskip"] if caption else []),
             rf"  \begin{{tabular}}{{{''.join('r' if n else 'l' for n in layout.numeric)}}}",
             r"    \toprule",
             *head,
@@ -216,7 +220,7 @@ def _html(layout: Layout) -> str:
     aligns = ["right" if numeric else "left" for numeric in layout.numeric]
     head = [[heading(entry, "center") for entry in row] for row in layout.header[:-1]]
     head.append(list(map(heading, layout.header[-1], aligns)))
-    styles = ("<b>%s</b>", '%s<sup style="position:absolute">†</sup>', "<br><small>%s</small>")
+    styles = ("<b>%s</b>", '%s<sup style="position:absolute">†</sup>', "%s<br><small>%s</small>")
     body = [
         [
             f'<td style="text-align:{align}">{_decorated(cell, html.escape, *styles)}</td>'

@@ -40,6 +40,8 @@ def select(
             "than it is. Choose by a validation metric, or insist with --allow-test"
         )
     groups = Groups(runs, [*by, *(key for key in runs.keys(None) if key not in by)])
+    if "dataset" in groups.keys and "dataset" not in by:
+        warn("the dataset is among the things chosen; to choose within each, add it to --by")
     cells = Cells(groups, on)
     merit, contests = cells.merit(runs.require_sign(on)), group_codes(groups.keys, by)
     ranked = np.lexsort((-merit, contests))

@@ -42,15 +42,19 @@ def t_half_width(std: np.ndarray, n: np.ndarray, level: float) -> np.ndarray:
 
 
 def variance(values: np.ndarray) -> float:
-    return float(np.var(values - values[0], ddof=1)) if len(values) > 1 else math.nan
+    if len(values) < 2:
+        return math.nan
+    deviations = values - values[0]
+    deviations = deviations - deviations.sum() / len(values)
+    return float(deviations @ deviations) / (len(values) - 1)
 
 
 def paired_test(a: np.ndarray, b: np.ndarray, level: float) -> Difference:
     """Student's t-test on a - b, for two arrays in the same seed order."""
     if not len(a):
         return _t_test(math.nan, math.nan, 0, level)
-    gaps = a - b
-    return _t_test(float(gaps.mean()), math.sqrt(variance(gaps) / len(gaps)), len(gaps) - 1, level)
+    gaps, n = a - b, len(a)
+    return _t_test(float(gaps.sum()) / n, math.sqrt(variance(gaps) / n), n - 1, level)
 
 
 def welch_test(a: np.ndarray, b: np.ndarray, level: float) -> Difference:
@@ -90,7 +94,7 @@ def probability_higher(a: np.ndarray, b: np.ndarray, paired: bool) -> float:
     if not (len(a) and len(b)):
         return math.nan
     if paired:
-        return float(np.mean(np.sign(a - b)) + 1) / 2
+        return (float(np.sign(a - b).sum()) / len(a) + 1) / 2
     ordered = np.sort(b)
     below = np.searchsorted(ordered, a, "left") + np.searchsorted(ordered, a, "right")
     return float(below.sum() / (2 * len(a) * len(b)))

@@ -63,6 +63,7 @@ def decimals_for(values: np.ndarray, spreads: np.ndarray) -> list[int]:
     own = np.where(known, _first_digit(spread), _first_digit(size) + 2)
     if known.any():
         shared = np.median(own[known]) // 1 + 1
+        shared += (own[known] == shared + 1).any()
     else:
         sized = own[np.isfinite(own)]
         shared = np.median(sized) // 1 + 1 if len(sized) else 0

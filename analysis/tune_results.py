@@ -107,8 +107,15 @@ def _status(trial: _Trial, metrics: dict[str, Any]) -> str:
         return "failed"
     if not trial.reports:
         return "missing"
-    broken = [n for n, v in metrics.items() if isinstance(v, float) and not math.isfinite(v)]
-    return "diverged" if broken else "completed"
+    # Some libraries report NaN for a figure that they never compute; that is no divergence.
+    broken = [name for name, value in metrics.items() if _is_broken(value)]
+    first = next(iter(trial.steps().values()))
+    diverged = any("loss" in name.lower() or not _is_broken(first.get(name)) for name in broken)
+    return "diverged" if diverged else "completed"
+
+
+def _is_broken(value: Any) -> bool:
+    return isinstance(value, float) and not math.isfinite(value)
 
 
 def _split_seed(trial: _Trial) -> tuple[Any, dict[str, Any]]:

@@ -1,5 +1,6 @@
 """The arguments that the commands on results share, and the reading of SOURCE."""
 
+import warnings
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -68,5 +69,7 @@ FormatOption = Annotated[Format, typer.Option(help="csv has full precision.")]
 def read(sources: list[str], ignore: Names, *, history: bool = False) -> "pd.DataFrame":
     from analysis.schema import find_columns
 
-    frame = (analysis.load_history if history else analysis.load)(*sources)
+    with warnings.catch_warnings():  # the command says it again, of the runs that it uses
+        warnings.filterwarnings("ignore", ".* versions of its code", analysis.AnalysisWarning)
+        frame = (analysis.load_history if history else analysis.load)(*sources)
     return frame.drop(columns=find_columns(frame, ignore))

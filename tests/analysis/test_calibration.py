@@ -43,13 +43,17 @@ def test_paired_differences_cover_95_percent_at_three_seeds():
 
 @pytest.mark.parametrize(
     ("test", "baseline", "trials"),
-    [("paired", 0, 25_000), ("paired", None, 5_000), ("welch", None, 5_000)],
+    [("paired", 0, 50_000), ("paired", None, 20_000), ("welch", None, 5_000)],
 )
 def test_family_wise_error_is_at_most_5_percent(test, baseline, trials):
-    runs = simulate(trials, 5, 3, shared=test == "paired")
-    rows = analysis.compare(runs, "score", "method", baseline, within="trial", test=test)
-    # One call corrects over all trials at once, so each trial's family is corrected here.
-    p = rows["p"].to_numpy().reshape(trials, -1)
+    batches = [
+        simulate(5_000, 5, 3, shared=test == "paired", rng_seed=i) for i in range(trials // 5_000)
+    ]
+    rows = [
+        analysis.compare(b, "score", "method", baseline, within="trial", test=test) for b in batches
+    ]
+    # One call corrects over all its trials at once, so each trial's family is corrected here.
+    p = pd.concat(rows)["p"].to_numpy().reshape(trials, -1)
     error = np.mean([(holm(family) < 0.05).any() for family in p])
     uncorrected = (p < 0.05).any(axis=1).mean()
     print(

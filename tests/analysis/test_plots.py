@@ -25,7 +25,7 @@ def test_curves_end_where_the_first_seed_stopped(study_folder):
     mean, *single_seeds = figure.axes[0].lines
     runs = history.query("trainable == 'vae' and beta == 1 and prior == 'mog' and step <= 8")
     assert mean.get_ydata() == pytest.approx(runs.groupby("step")["val_loss"].mean().to_numpy())
-    assert [line.get_xdata()[-1] for line in single_seeds] == [8, 9, 10]
+    assert [line.get_xdata()[-1] for line in single_seeds] == [9, 10]
     summary = analysis.summarize(runs, "val_loss", "step")
     band = figure.axes[0].collections[0].get_paths()[0].vertices[:, 1]
     assert (band.min(), band.max()) == (summary["ci_low"].min(), summary["ci_high"].max())

@@ -88,7 +88,7 @@ def test_csv_as_people_save_it(read, content):
 
 
 def test_csv_labels_are_not_mistaken_for_gaps(read):
-    runs = read("norm,flag,seed,acc\nNone,TRUE,0,nan\nbatch,false,0,-inf\nNA,,0,n/a\n")
+    runs = read("norm,flag,seed,acc\nNone,TRUE,0,nan\nbatch,false,0,−inf\nNA,,0,n/a\n")
     assert list(runs["norm"]) == ["None", "batch", "NA"]
     assert runs["flag"].tolist() == [True, False, pd.NA]
     assert list(summarize(runs, "acc", "norm")["diverged"]) == [1, 1, 1]
@@ -147,6 +147,7 @@ def write_trial(experiment, name, config, reports, error=None):
     (trial / "params.json").write_text(json.dumps(config, indent=2))
     (trial / "params.pkl").write_bytes(b"never opened")
     common = {"trial_id": name, "done": False, "pid": 1, "hostname": "node", "config": config}
+    common["never_computed"] = math.nan
     lines = [
         json.dumps(
             {"eval": {"loss": loss}, "training_iteration": step, "time_total_s": step} | common
@@ -172,8 +173,7 @@ def test_a_ray_tune_experiment(tmp_path):
     write_trial(tmp_path, "f", config(5), [])
     with pytest.warns(AnalysisWarning, match="damaged line"):
         runs, history = load(tmp_path), load_history(tmp_path)
-    row = summarize(runs, by="optimizer/lr,config/steps").iloc[0]
-    assert row["metric"] == "eval/loss"
+    row = summarize(runs, "eval/loss", "optimizer/lr,config/steps").iloc[0]
     assert row[["n", "mean", "failed", "diverged", "missing"]].tolist() == [2, 2, 1, 2, 1]
     assert history.query("seed == 0")["eval/loss"].tolist() == [9, 1]
 
