@@ -63,10 +63,10 @@ def contenders(case: Case) -> dict[str, Work]:
     runs = {name: kind({"prior": case.prior, "precision": name}, seed=0) for name in DTYPES}
     run = runs["float32"]
     plain = baselines.PlainVae(run.config, run.weights()).to(run.device)
+    stream = Stream(0, device=run.device)
 
     if case.work == "NLL of an image":
         images = next(run.training_batches(1)).images[: case.units]
-        stream = Stream(0, device=run.device)
         return {
             "baseline": lambda: [
                 baselines.log_likelihood(plain, x.float(), SAMPLES) for x in images
@@ -76,12 +76,14 @@ def contenders(case: Case) -> dict[str, Work]:
             for name, run in runs.items()
         }
 
-    # The baseline is handed finished batches; ours are gathered on the clock, as in a real epoch.
-    ready = itertools.cycle([batch.images.float() for batch in run.training_batches(1)])
+    # Both sides gather their batches and draw their noise on the clock.
+    drawings = epochs.binarize(run.train_ink, "threshold", stream).float()
+    order = itertools.cycle(run.scheme.deal(drawings.shape[0], drawings.shape[1], stream))
     optimizer = torch.optim.Adam(plain.parameters(), run.config.lr)
 
     def baseline() -> None:
-        for images in itertools.islice(ready, case.units):
+        for indices in itertools.islice(order, case.units):
+            images = drawings.flatten(0, 1)[indices]
             if isinstance(run.config, MamlVaeConfig):
                 baselines.maml_step(plain, optimizer, images, run.config)
             else:

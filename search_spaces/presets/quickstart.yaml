@@ -7,7 +7,8 @@ params:
   latent_dim: 8
   components: 20
   lr: 5e-3
-  max_epochs: 60
+  inner_lr: 0.01
+  max_epochs: 100
   warmup_epochs: 10
   patience: 15
   iwae_samples: 500

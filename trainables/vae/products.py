@@ -65,12 +65,18 @@ class _OneDnnAffine(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, matrix = ctx.saved_tensors
         of_x, of_matrix, of_bias = ctx.needs_input_grad
+        gradient = gradient.contiguous()  # oneDNN takes a slice by a route a hundred times slower
         inputs, rows = x.flatten(0, -2), gradient.flatten(0, -2)
         return (
             _OneDnnAffine.apply(gradient, matrix.T, None) if of_x else None,
-            _OneDnnAffine.apply(inputs.T, rows, None) if of_matrix else None,
+            _transposed_product(inputs, rows) if of_matrix else None,
             rows.sum(0) if of_bias else None,
         )
+
+
+def _transposed_product(a: Tensor, b: Tensor) -> Tensor:
+    """aᵀ·b. oneDNN must copy aᵀ first, which pays only while it fits in a core's cache."""
+    return _OneDnnAffine.apply(a.T, b, None) if a.numel() <= 128_000 else a.T @ b
 
 
 class _SparseProduct(torch.autograd.Function):
