@@ -47,6 +47,8 @@ def status(out: Location) -> dict[str, Any]:
 
 def as_text(found: dict[str, Any]) -> str:
     head = f"{found['name']}: {found['state']}"
+    if "runs" not in found:  # a job whose folder is not there yet, or cannot be seen from here
+        return "\n".join([head, *found["log"]])
     if found["driver"]:
         head += f" (process {found['driver']['pid']} on {found['driver']['host']})"
     if found["seconds_left"] is not None:

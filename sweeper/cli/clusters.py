@@ -1,8 +1,192 @@
-from typing import Annotated
+"""`submit`, `logs` and `stop`."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
-JobsAddress = Annotated[str | None, typer.Option()]
+from sweeper.cli import options
+
+if TYPE_CHECKING:
+    from sweeper.cluster.submission import Machines, Submission
+
+JobsAddress = Annotated[
+    str | None, typer.Option(metavar="URL", help="A cluster's Jobs API: http://HOST:8265.")
+]
 
 
-def register(app):
-    pass
+def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, **more)
+
+
+_BOTH = "Machines (Slurm and KubeRay)"
+
+
+def register(app: typer.Typer) -> None:
+    for command in (submit, logs, stop):
+        app.command(rich_help_panel="Clusters")(command)
+
+
+def submit(
+    spec: options.SpecArgument,
+    out: Annotated[str, typer.Option(metavar="URI", help="A shared folder or a URI for results.")],
+    address: JobsAddress = None,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Submit a batch job.")] = False,
+    kuberay: Annotated[bool, typer.Option("--kuberay", help="Write a RayJob manifest.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print it, and do no more.")] = False,
+    assignments: options.Assignments = None,
+    seeds: options.Seeds = None,
+    cpus: options.Cpus = None,
+    gpus: options.Gpus = None,
+    retry_failed: options.RetryFailed = False,
+    wait_for_nodes: options.WaitForNodes = False,
+    python: Annotated[
+        str | None, typer.Option(help="The nodes' Python; else `python`, or on Slurm this one.")
+    ] = None,
+    nodes: Annotated[int, _option(_BOTH, "Nodes to train on.", min=1)] = 1,
+    cpus_per_node: Annotated[int, _option(_BOTH, "CPUs of each.", min=1)] = 4,
+    gpus_per_node: Annotated[
+        int | None, _option(_BOTH, "GPUs of each; else as many as a run could use.", min=0)
+    ] = None,
+    memory_per_node: Annotated[int, _option(_BOTH, "Memory of each, in GB.", min=1)] = 16,
+    time: Annotated[str, _option("Slurm", "The time limit, after which it requeues.")] = "4h",
+    sbatch: Annotated[
+        list[str] | None, _option("Slurm", "One more option: --sbatch=--partition=gpu")
+    ] = None,
+    image: Annotated[str, _option("KubeRay", "Built from the Dockerfile.")] = "sweeper:local",
+    secret: Annotated[str | None, _option("KubeRay", "A Secret with storage credentials.")] = None,
+    volume: Annotated[str | None, _option("KubeRay", "A shared volume, as CLAIM:/path.")] = None,
+) -> None:
+    """Send a sweep to a cluster, where it goes on without you. Submitting again resumes."""
+    import math
+
+    from analysis.folder import SweepFolder
+    from sweeper import api
+    from sweeper.cluster.submission import Machines, Submission
+
+    if bool(address) + slurm + kuberay != 1:
+        raise ValueError("choose one of --address, --slurm and --kuberay")
+    valued = [
+        *(("set", a) for a in assignments or []),
+        ("seeds", seeds),
+        ("cpus", cpus),
+        ("gpus", gpus),
+    ]
+    flags = [f"--{name}={value}" for name, value in valued if value is not None]
+    flags += ["--retry-failed"] * retry_failed + ["--wait-for-nodes"] * wait_for_nodes
+    changes = options.overrides(assignments), options.seeds(seeds), options.resources(cpus, gpus)
+    with api.planned(spec, *changes) as plan:
+        file = Path(spec).expanduser().absolute()
+        submission = Submission(plan, file if file.is_file() else spec, SweepFolder(out), flags)
+        if address:
+            return _to_ray(submission, address, python or "python", dry_run)
+        wishes = plan.wishes()
+        if gpus_per_node is None:
+            gpus_per_node = math.ceil(max(wish.request.gpu for wish in wishes.values()))
+        machines = Machines(nodes, cpus_per_node, gpus_per_node, memory_per_node)
+        machines.check(wishes)
+        if slurm:
+            return _to_slurm(submission, machines, time, sbatch or [], python, dry_run)
+        _to_kuberay(submission, machines, image, secret, volume, dry_run)
+
+
+def _to_ray(submission: "Submission", address: str, python: str, dry_run: bool) -> None:
+    import tempfile
+
+    from sweeper.cluster import jobs, submitted
+    from sweeper.display import say
+
+    if dry_run:
+        with tempfile.TemporaryDirectory() as staging:
+            print(jobs.stage(Path(staging), submission, python, []))
+            project = Path(staging, "project")
+            for file in sorted(filter(Path.is_file, project.rglob("*"))):
+                print(f"# uploads {file.relative_to(project)}")
+        return
+    cluster = jobs.RayJobs(address, submission.folder)
+    job_id = cluster.submit(submission, python)
+    submitted.remember(submission.folder, {"address": cluster.address})
+    status, log = cluster.await_checks()
+    say(log.rstrip())
+    if status:
+        raise typer.Exit(status)
+    _announce(submission, job_id)
+
+
+def _to_slurm(
+    submission: "Submission",
+    machines: "Machines",
+    time: str,
+    extra: list[str],
+    python: str | None,
+    dry_run: bool,
+) -> None:
+    from sweeper.cluster import slurm, submitted
+
+    seconds = options.seconds(time) or 0
+    text = slurm.script(submission, machines, seconds, extra, python or sys.executable)
+    if dry_run:
+        return print(text, end="")
+    earlier = submitted.find(submission.folder, slurm_only=True)
+    if earlier and earlier.state() != "ended":
+        raise ValueError(f"a job for {submission.folder} is still going: `sweeper stop` it first")
+    job = slurm.SlurmJob.submit(submission, text)
+    submitted.remember(submission.folder, {"job_id": job.job_id, "log": job.log_file})
+    _announce(submission, job.job_id)
+
+
+def _to_kuberay(
+    submission: "Submission",
+    machines: "Machines",
+    image: str,
+    secret: str | None,
+    volume: str | None,
+    dry_run: bool,
+) -> None:
+    from sweeper.cluster import kuberay
+    from sweeper.display import say
+
+    text = kuberay.manifest(submission, machines, image, secret, volume)
+    if dry_run:
+        return print(text, end="")
+    file = Path(f"{submission.name}.rayjob.yaml")
+    file.write_text(text, encoding="utf-8")
+    print(file)
+    say(f"To start or resume the sweep:\n  kubectl replace --force -f {file}")
+
+
+def _announce(submission: "Submission", job_id: str) -> None:
+    from sweeper.display import say
+
+    print(job_id, flush=True)
+    out = shlex.quote(str(submission.folder))
+    say(f"Submitted. To follow it:\n  sweeper status {out}\n  sweeper logs {out} --follow")
+
+
+def logs(
+    out: options.Folder,
+    follow: Annotated[bool, typer.Option("--follow", help="Go on until the job ends.")] = False,
+    run: Annotated[str | None, typer.Option(metavar="RUN_ID", help="One run's output.")] = None,
+    address: JobsAddress = None,
+) -> None:
+    """Show the output of a submitted sweep, or of one run of any sweep."""
+    from analysis.folder import LOGS, SweepFolder
+    from sweeper.cluster import submitted
+
+    if run:
+        data = SweepFolder(out).read(f"{LOGS}/{run}.log")
+        if data is None:
+            raise ValueError(f"{out} has no log for {run}: no such run, or it printed nothing")
+        return print(data.decode(errors="replace"), end="")
+    for text in submitted.logs(out, address, follow):
+        print(text, end="", flush=True)
+
+
+def stop(out: options.Folder, address: JobsAddress = None) -> None:
+    """Make a sweep checkpoint and end, wherever it runs."""
+    from sweeper.cluster import submitted
+    from sweeper.display import say
+
+    say("Stopped." if submitted.stop(out, address) else "The sweep is not running.")

@@ -44,7 +44,8 @@ def stage(into: Path, plan: "Plan", data: list[Path], with_project: bool = True)
         _copy(file, into / _DATA / file.name)
     folder = plan.project.folder
     if all(name in BUILTINS for name in plan.targets):
-        return Path()
+        (into / _PROJECT).mkdir()
+        return Path(_PROJECT)
     if not with_project:
         return folder
     sources = list(filter(None, (file_of(name, folder) for name in plan.targets)))

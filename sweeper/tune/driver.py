@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import sys
 import threading
 from multiprocessing.connection import Connection
@@ -86,6 +87,8 @@ def main() -> None:
     threading.Thread(target=_watch, args=(connection, order, stop, vital), daemon=True).start()
     try:
         _connect(order)
+        # Ray Jobs and Slurm signal every process; the supervisor decides when this one ends.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         vital += [p for p in psutil.Process().children() if p.name() in ("raylet", "gcs_server")]
         connection.send(("connected",))
         nodes = preflight.nodes()
@@ -109,15 +112,25 @@ def main() -> None:
 def _connect(order: Order) -> None:
     if order.address is None:
         ray.init(
-            "local", include_dashboard=False, log_to_driver=False, _temp_dir=str(order.scratch)
+            "local",
+            num_cpus=_allowed_cpus(),
+            include_dashboard=False,
+            log_to_driver=False,
+            _temp_dir=str(order.scratch),
         )
-        os.environ["HOME"] = order.home  # for the credentials of an object store
+        private_ray.restore_home()
         return
     uploaded = {"working_dir": str(order.bundle)} if order.bundle else None
     try:
         ray.init(order.address, runtime_env=uploaded, log_to_driver=False)
     except Exception as error:
         raise ValueError(f"cannot join the Ray cluster at {order.address}: {error}") from error
+
+
+def _allowed_cpus() -> int | None:
+    """Ray knows a container's quota, but not the cores that `taskset` or Slurm confine us to."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    return allowed if allowed != os.cpu_count() else None
 
 
 def _fit(
@@ -131,8 +144,7 @@ def _fit(
     os.environ.update(_TUNE_SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(waiting))
     batches = Batches(order.job, order.runs, requests, max(slots, waiting))
     relay = _Relay(batches, connection, stop)
-    home = None if order.address else order.home
-    trial = tune.with_parameters(BatchTrial, job=order.job, home=home, path=order.search_path)
+    trial = tune.with_parameters(BatchTrial, job=order.job, path=order.search_path)
     tune.Tuner(
         tune.with_resources(trial, lambda config: config["batch"].request._asdict()),
         tune_config=tune.TuneConfig(

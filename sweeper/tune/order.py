@@ -14,5 +14,4 @@ class Order:
     address: str | None  # None starts a private Ray
     wait_for_nodes: bool
     bundle: Path | None  # a folder to upload to the nodes
-    home: str  # the user's real one
     search_path: list[str]  # the caller's `sys.path`, for workers on the same machine

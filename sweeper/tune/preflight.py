@@ -1,6 +1,8 @@
 """Before any training: can each node that will get runs reach the folder and the code?"""
 
 import contextlib
+import os
+import time
 import uuid
 
 import ray
@@ -9,12 +11,20 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from sweeper import names, provenance
 from sweeper.job import Job, last_line
 from sweeper.resources import Node, Request
+from sweeper.tune.private_ray import EXPECTED_NODES_VARIABLE
 
 _ANSWER_SECONDS = 18.0
+_JOIN_SECONDS = 120.0
 
 
 def nodes() -> dict[str, Node]:
-    """The living nodes, by Ray's id."""
+    """The living nodes, by Ray's id, once all that were started with this driver have joined."""
+    expected = int(os.environ.get(EXPECTED_NODES_VARIABLE, 0))
+    deadline = time.monotonic() + _JOIN_SECONDS
+    while (joined := sum(node["Alive"] for node in ray.nodes())) < expected:
+        if time.monotonic() > deadline:
+            raise ValueError(f"only {joined} of {expected} nodes joined in {_JOIN_SECONDS:.0f} s")
+        time.sleep(0.5)
     return {
         node["NodeID"]: Node(
             f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']}, {node['NodeID'][:8]})",

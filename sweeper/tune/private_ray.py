@@ -15,6 +15,14 @@ QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1/",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
+REAL_HOME_VARIABLE = "SWEEPER_REAL_HOME"
+EXPECTED_NODES_VARIABLE = "SWEEPER_EXPECTED_NODES"  # for a cluster that is still starting
+
+
+def restore_home() -> None:
+    """Once Ray is up: the user's code and storage credentials need the real home."""
+    if home := os.environ.get(REAL_HOME_VARIABLE):
+        os.environ["HOME"] = home
 
 
 def environment(home: Path) -> dict[str, str]:
@@ -29,6 +37,7 @@ def environment(home: Path) -> dict[str, str]:
     inherited = {k: v for k, v in os.environ.items() if k not in ("RAY_ADDRESS", "RAY_AUTH_TOKEN")}
     own = {
         "HOME": str(home),
+        REAL_HOME_VARIABLE: str(Path.home()),
         "PYTHONUSERBASE": site.getuserbase(),  # which would otherwise move with the home
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: loopback only
         "RAY_AUTH_MODE": "token",

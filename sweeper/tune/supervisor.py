@@ -89,8 +89,8 @@ def _supervise(
     with tempfile.TemporaryDirectory(prefix="sw-", dir=base, ignore_cleanup_errors=True) as name:
         scratch = Path(name)
         search_path = [] if cluster.address else [os.path.abspath(entry) for entry in sys.path]
-        address, wait, home = cluster.address, cluster.wait_for_nodes, str(Path.home())
-        order = Order(job, runs, scratch, address, wait, staged, home, search_path)
+        address, wait = cluster.address, cluster.wait_for_nodes
+        order = Order(job, runs, scratch, address, wait, staged, search_path)
         connection, childs_end = Pipe()
         with connection, childs_end:
             child = _start(order, childs_end)

@@ -16,6 +16,7 @@ from sweeper import names, run_log
 from sweeper.cluster import bundle
 from sweeper.job import Job
 from sweeper.stopping import GRACE_SECONDS
+from sweeper.tune import private_ray
 from sweeper.tune.batches import TARGET_SECONDS, Batch
 from sweeper.user_code import Project
 from sweeper.worker import Worker
@@ -28,8 +29,7 @@ class BatchTrial(tune.Trainable):
 
     def setup(self, config: dict[str, Any], **given: Any) -> None:
         job: Job = given["job"]
-        if given["home"]:
-            os.environ["HOME"] = given["home"]
+        private_ray.restore_home()
         if not config["batch"].request.gpu:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the cards belong to other runs
         sys.path.extend(entry for entry in given["path"] if entry not in sys.path)

@@ -1,0 +1,127 @@
+"""Sweeps as jobs of the Ray Jobs API. Tokens stay in Ray's own variables and files."""
+
+import contextlib
+import logging
+import shlex
+import shutil
+import socket
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from analysis.folder import SweepFolder
+from sweeper import provenance
+from sweeper.cluster import bundle
+from sweeper.cluster.submission import Submission
+from sweeper.surroundings import environment
+from sweeper.tune import private_ray
+
+_OUT_KEY = "sweeper_out"
+_CHECKS_SECONDS = 90.0
+
+
+class RayJobs:
+    """The jobs that a cluster has run for one sweep folder."""
+
+    def __init__(self, address: str, folder: SweepFolder) -> None:
+        self.address, self._folder = address.rstrip("/"), folder
+        parts = urlsplit(self.address)
+        if parts.username or parts.password or parts.query:
+            raise ValueError("the address holds credentials: use RAY_AUTH_TOKEN instead")
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError(f"the Jobs API has an address like http://HOST:8265, not {address}")
+        port = parts.port or {"http": 80, "https": 443}[parts.scheme]
+        try:
+            socket.create_connection((parts.hostname, port), timeout=10).close()
+        except OSError as error:
+            raise ValueError(f"no Ray cluster answers at {address}: {error}") from error
+        from ray.job_submission import JobSubmissionClient
+
+        logging.getLogger("ray.dashboard.modules.dashboard_sdk").disabled = True
+        logging.getLogger("ray._private.runtime_env.packaging").disabled = True
+        # Left to itself, the client prefers RAY_ADDRESS to the address that it is given.
+        with self._explained(), environment({"RAY_API_SERVER_ADDRESS": self.address}):
+            self._client = JobSubmissionClient(self.address)
+
+    def submit(self, submission: Submission, python: str) -> str:
+        if self.state() in ("queued", "running"):
+            raise ValueError(f"a job for {self._folder} is still going: `sweeper stop` it first")
+        job_id = f"{submission.name}-{uuid.uuid4().hex[:6]}"
+        variables = private_ray.QUIET | {"RAY_JOB_STOP_WAIT_TIME_S": "40"}  # time to checkpoint
+        if commit := provenance.git_commit(submission.plan.project.folder):
+            variables[provenance.GIT_COMMIT_VARIABLE] = commit
+        data = submission.plan.prepare_data()
+        with tempfile.TemporaryDirectory() as staging:
+            command = stage(Path(staging), submission, python, data)
+            with self._explained():
+                self._client.submit_job(
+                    entrypoint=command,
+                    submission_id=job_id,
+                    runtime_env={"working_dir": staging, "env_vars": variables},
+                    metadata={_OUT_KEY: self._key},
+                )
+        return job_id
+
+    def await_checks(self) -> tuple[int, str]:
+        """Wait until training starts or the job ends. Gives an exit status, and the log so far."""
+        deadline = time.monotonic() + _CHECKS_SECONDS
+        while True:
+            job, log = self._latest(), self.log()
+            if job.status.is_terminal():
+                known = job.driver_exit_code in (0, 1, 2, 3) and "Traceback" not in log
+                return (job.driver_exit_code, log) if known else (2, log or job.message)
+            if " Ray node" in log or time.monotonic() > deadline:
+                return 0, log
+            time.sleep(0.5)
+
+    def state(self) -> str | None:
+        job = self._latest()
+        return job and {"PENDING": "queued", "RUNNING": "running"}.get(job.status.value, "ended")
+
+    def log(self) -> str:
+        if not (job := self._latest()):
+            raise ValueError(f"{self.address} has no job for {self._folder}")
+        with self._explained():
+            return str(self._client.get_job_logs(job.submission_id))
+
+    def cancel(self) -> None:
+        """Ray sends SIGTERM, on which the sweep checkpoints."""
+        with self._explained():
+            self._client.stop_job(self._latest().submission_id)
+
+    @property
+    def _key(self) -> str:
+        return self._folder.location.partition("?")[0]
+
+    def _latest(self) -> Any:
+        with self._explained():
+            jobs = self._client.list_jobs()
+        ours = [job for job in jobs if (job.metadata or {}).get(_OUT_KEY) == self._key]
+        return max(ours, key=lambda job: job.start_time or 0, default=None)
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        from ray.exceptions import AuthenticationError
+
+        try:
+            yield
+        except AuthenticationError as error:
+            raise ValueError(
+                f"{self.address} wants its token: set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN or "
+                "RAY_AUTH_TOKEN_PATH"
+            ) from error
+        except RuntimeError as error:
+            raise ValueError(f"the Jobs API at {self.address}: {error}") from error
+
+
+def stage(into: Path, submission: Submission, python: str, data: list[Path]) -> str:
+    """Fill the job's working directory, and give the command to run there."""
+    project = bundle.stage(into, submission.plan, data)
+    if isinstance(submission.spec, Path):  # even if it is ignored, or nothing else is needed
+        shutil.copyfile(submission.spec, into / project / submission.spec.name)
+    arguments = submission.arguments(project)
+    return "exec " + shlex.join([python, "-m", "sweeper", *arguments, "--address", "auto"])

@@ -1,0 +1,82 @@
+"""A sweep as a KubeRay RayJob, for an image that holds Sweeper and the spec's folder."""
+
+import io
+import shlex
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from sweeper import provenance
+from sweeper.cluster.submission import Machines, Submission
+from sweeper.tune import private_ray
+
+PROJECT = Path("/project")  # where the Dockerfile puts the spec's folder
+_HEAD = {"cpu": "2", "memory": "8Gi"}
+
+
+def manifest(
+    submission: Submission, machines: Machines, image: str, secret: str | None, volume: str | None
+) -> str:
+    """`secret` names a Secret to take variables from, and `volume` a claim as NAME:/path."""
+    claim, _, mount = (volume or "").partition(":")
+    if volume and not (claim and mount.startswith("/")):
+        raise ValueError(f"--volume takes CLAIM:/path, not {volume!r}")
+    if (local := submission.folder.local) and not (volume and local.is_relative_to(mount)):
+        raise ValueError(
+            f"{local} would vanish with the pods: let --out be a URI, or a folder in a --volume"
+        )
+    variables = dict(private_ray.QUIET)
+    if commit := provenance.git_commit(submission.plan.project.folder):
+        variables[provenance.GIT_COMMIT_VARIABLE] = commit
+
+    def pod(name: str, limits: dict[str, str]) -> dict[str, Any]:
+        container: dict[str, Any] = {
+            "name": name,
+            "image": image,
+            "env": [{"name": key, "value": value} for key, value in variables.items()],
+            "resources": {"requests": dict(limits), "limits": dict(limits)},
+        }
+        spec: dict[str, Any] = {"terminationGracePeriodSeconds": 60, "containers": [container]}
+        if secret:
+            container["envFrom"] = [{"secretRef": {"name": secret}}]
+        if volume:
+            container["volumeMounts"] = [{"name": "results", "mountPath": mount}]
+            spec["volumes"] = [{"name": "results", "persistentVolumeClaim": {"claimName": claim}}]
+        return {"spec": spec}
+
+    limits = {"cpu": str(machines.cpus), "memory": f"{machines.memory_gb}Gi"}
+    if machines.gpus:
+        limits["nvidia.com/gpu"] = str(machines.gpus)
+    workers = {
+        "groupName": "workers",
+        **dict.fromkeys(("replicas", "minReplicas", "maxReplicas"), machines.nodes),
+        "rayStartParams": {},
+        "template": pod("ray-worker", limits),
+    }
+    command = ["sweeper", *submission.arguments(PROJECT), "--address", "auto", "--no-upload"]
+    job = {
+        "apiVersion": "ray.io/v1",
+        "kind": "RayJob",
+        "metadata": {"name": submission.name},
+        "spec": {
+            "entrypoint": shlex.join(command),
+            # A submitter pod would pass the command through a second shell.
+            "submissionMode": "HTTPMode",
+            "shutdownAfterJobFinishes": True,
+            "ttlSecondsAfterFinished": 600,
+            "rayClusterSpec": {
+                "rayVersion": provenance.versions()["ray"],
+                "authOptions": {"mode": "token"},
+                "headGroupSpec": {
+                    "rayStartParams": {"num-cpus": "0"},  # the head drives, and trains nothing
+                    "template": pod("ray-head", _HEAD),
+                },
+                "workerGroupSpecs": [workers],
+            },
+        },
+    }
+    yaml, text = YAML(), io.StringIO()
+    yaml.width, yaml.version = 10_000, (1, 1)  # Kubernetes reads 1.1, where a bare `no` is false
+    yaml.dump(job, text)
+    return text.getvalue().removeprefix("%YAML 1.1\n---\n")

@@ -1,0 +1,110 @@
+"""Sweeps as Slurm batch jobs that checkpoint before their time limit and requeue themselves."""
+
+import math
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import jinja2
+
+from sweeper.cluster.submission import Machines, Submission
+from sweeper.tune import private_ray
+
+# A stop takes at most 30 s. Slurm may send its warning up to 60 s earlier than this.
+WARNING_SECONDS = 90
+MIN_SECONDS = 180
+MAX_REQUEUES = 100
+
+
+def files(submission: Submission) -> tuple[Path, Path]:
+    """The script and the log: with the results, or here if those go to an object store."""
+    local = submission.folder.local
+    stem = local / "slurm" if local else Path.cwd() / submission.name
+    return stem.with_suffix(".sh"), stem.with_suffix(".log")
+
+
+def script(
+    submission: Submission, machines: Machines, seconds: float, extra: list[str], python: str
+) -> str:
+    if seconds < MIN_SECONDS:
+        raise ValueError(f"--time must be at least {MIN_SECONDS // 60}m, to start, train and save")
+    log = str(files(submission)[1])
+    if re.search(r'["\\\n\r]', log):
+        raise ValueError(f"Slurm cannot take a quote, backslash or line break in the path {log!r}")
+    for option in extra:
+        if not re.fullmatch(r"-[^\n\r]+", option):
+            raise ValueError(
+                f"--sbatch takes one option, like --sbatch=--partition=gpu: {option!r}"
+            )
+    directives = [
+        f"--job-name={submission.name}",
+        f"--nodes={machines.nodes}",
+        "--ntasks-per-node=1",
+        f"--cpus-per-task={machines.cpus}",
+        *([f"--gres=gpu:{machines.gpus}"] if machines.gpus else []),
+        f"--mem={machines.memory_gb}G",
+        f"--time={math.ceil(seconds / 60)}",
+        f"--signal=B:USR1@{WARNING_SECONDS}",
+        "--requeue",
+        "--open-mode=append",
+        '--output="{}"'.format(log.replace("%", "%%")),
+        *extra,
+    ]
+    templates = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
+    templates.filters["quote"] = shlex.quote
+    template = Path(__file__).with_name("slurm.sh.jinja").read_text(encoding="utf-8")
+    project = submission.plan.project.folder
+    return templates.from_string(template).render(
+        directives=directives,
+        python=python,
+        project=str(project),
+        arguments=submission.arguments(project),
+        machines=machines,
+        quiet=private_ray.QUIET,
+        real_home=private_ray.REAL_HOME_VARIABLE,
+        expected_nodes=private_ray.EXPECTED_NODES_VARIABLE,
+        max_requeues=MAX_REQUEUES,
+    )
+
+
+class SlurmJob:
+    def __init__(self, job_id: str, log: str) -> None:
+        self.job_id, self.log_file = job_id, log
+
+    @classmethod
+    def submit(cls, submission: Submission, text: str) -> "SlurmJob":
+        submission.plan.prepare_data()  # compute nodes often cannot download
+        path, log = files(submission)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+        return cls(_slurm("sbatch", "--parsable", str(path)).partition(";")[0], str(log))
+
+    def state(self) -> str | None:
+        try:
+            state = _slurm("squeue", "--noheader", "--format=%T", f"--jobs={self.job_id}")
+        except ValueError as error:
+            if "Invalid job id" not in str(error):  # Slurm forgets jobs soon after their end
+                raise
+            state = ""
+        return {"RUNNING": "running", "": "ended"}.get(state, "queued")
+
+    def log(self) -> str:
+        path = Path(self.log_file)
+        return path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+
+    def cancel(self) -> None:
+        _slurm("scancel", self.job_id)
+
+
+def _slurm(*command: str) -> str:
+    try:
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    except FileNotFoundError:
+        raise ValueError(f"there is no {command[0]} here: use a Slurm login node") from None
+    except subprocess.TimeoutExpired:
+        raise ValueError(f"{command[0]} did not answer within 60 s") from None
+    if answer.returncode:
+        hint = "; without GPUs use --gpus-per-node 0" if "gres" in answer.stderr.lower() else ""
+        raise ValueError(f"{command[0]} failed: {answer.stderr.strip()}{hint}")
+    return answer.stdout.strip()

@@ -1,0 +1,180 @@
+"""A head and two worker nodes with a logical GPU each, the Jobs API, and an S3 server."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import analysis
+import sweeper
+from analysis.folder import SweepFolder
+from tests import support
+from tests.support import assert_same_numbers, cli, lines, started, wait_for, write_spec
+
+pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("project")]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with (
+        tempfile.TemporaryDirectory(prefix="sw-", dir="/tmp", ignore_cleanup_errors=True) as name,
+        support.s3_server(Path(name)) as endpoint,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        cluster = support.RayCluster(Path(name))
+        try:
+            cluster.add_node("a", cpus=3, gpus=1)
+            cluster.add_node("b", cpus=3, gpus=1)
+            for variable, value in cluster.client_variables.items():
+                patch.setenv(variable, value)
+            patch.setenv("AWS_ENDPOINT_URL", endpoint)  # the nodes learn it from the URI
+            yield cluster
+        finally:
+            cluster.close()
+
+
+def test_fractions_pack_runs_on_cards_and_code_and_data_travel(cluster, project):
+    Path("analysis.py").write_text("MINE = 7")
+    Path("trainables.py").write_text(
+        "import os, pathlib, pydantic, analysis, toys\n"
+        "class Config(pydantic.BaseModel):\n"
+        "    pause: float = 2\n"
+        "    @classmethod\n"
+        "    def prepare(cls, configs):\n"
+        f"        return [{str(project.parent / 'data.txt')!r}]\n"
+        "def train(config, seed):\n"
+        "    data = pathlib.Path(os.environ['SWEEPER_PREPARED_DIR'], 'data.txt').read_text()\n"
+        "    return toys.where(config, seed) | {'mine': analysis.MINE, 'data': data}\n"
+        "train.Config = Config\n"
+    )
+    (project.parent / "data.txt").write_text("prepared here")
+    spec = {"trainable": "trainables:train", "seeds": 12, "resources": {"gpu": 0.5}}
+    rows = sweeper.run(spec, "out", address=cluster.address)
+    assert list(rows["status"]) == ["completed"] * 12, rows["error"].dropna().iloc[0]
+    seen = rows[["mine", "data", "cuda_visible_devices", "sweeper_device"]].drop_duplicates()
+    assert seen.to_numpy().tolist() == [[7, "prepared here", "0", "cuda"]]
+    assert str(project) not in set(rows["cwd"])
+    assert set(rows["node_label"]) == {"a", "b"}
+    for _, on_node in rows.groupby("node_label"):
+        at_once = [((on_node.began <= t) & (t < on_node.ended)).sum() for t in on_node.began]
+        assert max(at_once) == 2  # the card's limit: its CPUs would take 3
+
+
+@pytest.mark.skipif(not os.environ.get("SWEEPER_DATA_DIR"), reason="needs Omniglot's files")
+def test_omniglot_reaches_nodes_that_lack_it(cluster):
+    tiny = {
+        "hidden_dim": 4,
+        "latent_dim": 2,
+        "max_epochs": 1,
+        "iwae_samples": 1,
+        "few_shot_tasks": 2,
+    }
+    rows = sweeper.run({"trainable": "vae", "params": tiny}, "out", address=cluster.address)
+    assert list(rows["status"]) == ["completed"], rows["error"][0]
+    assert not list((cluster.scratch / "cache").rglob("*.npz"))
+
+
+def test_a_request_that_no_node_can_meet_is_refused_at_submission(cluster):
+    spec = write_spec(trainable="toys.py:function", resources={"gpu": 2})
+    refusal = cli("submit", spec, "--out", "out", "--address", cluster.jobs, expect=2)
+    assert "needs 1 CPU and 2 GPU, which no node has" in refusal.stderr
+
+
+def test_a_wrong_token_or_address_is_refused(cluster):
+    submit = ["submit", write_spec(trainable="toys.py:function"), "--out", "out", "--address"]
+    wrong = os.environ | {"RAY_AUTH_TOKEN": "not-the-token"}
+    refusal = cli(*submit, cluster.jobs, expect=2, env=wrong)
+    assert "wants its token" in refusal.stderr
+    assert "not-the-token" not in refusal.stderr
+    closed = f"127.0.0.1:{support.free_port()}"
+    assert "no Ray cluster answers" in cli(*submit, f"http://{closed}", expect=2).stderr
+    with pytest.raises(ValueError, match="no Ray cluster answers"):
+        sweeper.run("spec.yaml", "out", address=closed)
+
+
+def test_an_unfit_node_is_named_before_any_training(cluster, project, tmp_path):
+    """This one does not share the `hidden` folder, and believes it has another NumPy."""
+    hidden = tmp_path / "hidden"
+    hidden.mkdir()
+    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    prefix += ['mount -t tmpfs none "$0" && exec "$@"', str(hidden)]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("needs mount namespaces")
+    (tmp_path / "site" / "numpy-0.1.dist-info").mkdir(parents=True)
+    (tmp_path / "site/numpy-0.1.dist-info/METADATA").write_text("Name: numpy\nVersion: 0.1\n")
+    cluster.add_node("odd", cpus=8, gpus=0, prefix=prefix, PYTHONPATH=str(tmp_path / "site"))
+    spec = {"trainable": "toys.py:function", "resources": {"cpu": 8}}
+    try:
+        with pytest.raises(ValueError, match=r"node .*127\.0\.0\.1.* does not see .*hidden"):
+            sweeper.run(spec, hidden / "out", address=cluster.address)
+        with pytest.raises(ValueError, match=r"node .* has numpy 0\.1, but the driver has"):
+            sweeper.run(spec, "out", address=cluster.address)
+    finally:
+        cluster.kill_node("odd")
+    assert sweeper.status("out")["pending"] == 1
+
+
+def test_a_submitted_sweep_on_s3_survives_a_lost_node_and_a_stop(cluster, project):
+    trace, out = project.parent / "trace", "s3://bucket/a sweep"
+    Path("analysis.py").write_text("raise ImportError('not this one')")
+    Path(".env").write_text("AWS_SECRET_ACCESS_KEY=" + os.environ["AWS_SECRET_ACCESS_KEY"])
+    # Each step waits for the file `open`, up to 0.3 s, so that the test sets the pace.
+    Path("model.py").write_text(
+        "import os, time, toys\n"
+        "class Walk(toys.Walk):\n"
+        "    def step(self):\n"
+        "        print('on', os.environ.get('NODE_LABEL'))\n"
+        f"        time.sleep(0 if os.path.exists({str(project / 'open')!r}) else 0.3)\n"
+        "        return super().step()\n"
+    )
+    params = {"trace": str(trace), "length": 400}
+    spec = {"trainable": "model.py:Walk", "params": params, "grid": {"x": [1, 2]}, "seeds": 2}
+    spec = write_spec(**spec, resources={"gpu": 0.5}, checkpoint_every=1)
+    submit = ["submit", spec, "--out", out, "--address", cluster.jobs]
+
+    cli(*submit)
+    wait_for(lambda: len(SweepFolder(out).names("checkpoints")) == 8)
+    assert sweeper.status(out)["state"] == "running"
+    assert "still going" in cli(*submit, expect=2).stderr
+    with started("logs", out, "--follow") as follower:
+        cluster.kill_node("b")
+        seen = [follower.stdout.readline()]
+        while "retry 1 of 3" not in seen[-1]:
+            seen.append(follower.stdout.readline())
+            assert seen[-1], seen
+        cli("stop", out)
+        assert "interrupted by sweeper stop" in follower.communicate(timeout=60)[0]
+    status = json.loads(cli("status", out, "--json", "--address", cluster.jobs).stdout)
+    assert (status["state"], status["pending"]) == ("interrupted", 4)
+
+    Path("open").touch()
+    cli(*submit)
+    assert "4 completed" in cli("logs", out, "--follow").stdout
+    assert sum(line.endswith(" 1") for line in lines(trace)) == 4  # none started over
+    sweeper.run(spec, "local", resources={"gpu": 0}, in_process=True)
+    assert_same_numbers(out, "local")
+    assert "on a" in cli("logs", out, "--run", analysis.load(out)["run_id"][0]).stdout
+
+    folder = SweepFolder(out)
+    names = [*folder.names(""), *(f"{d}/{n}" for d in ("runs", "logs") for n in folder.names(d))]
+    texts = [folder.read(name) or b"" for name in names]
+    texts += [path.read_bytes() for path in cluster.scratch.glob("session_2*/logs/job-*")]
+    uploaded = cluster.scratch.glob("session_2*/runtime_resources/*/*/project/*")
+    texts += [path.read_bytes() for path in uploaded if path.is_file()]
+    token = Path(os.environ["RAY_AUTH_TOKEN_PATH"]).read_text()
+    for secret in (token, os.environ["AWS_SECRET_ACCESS_KEY"]):
+        assert not any(secret.encode() in text for text in texts)
+
+
+def test_a_sweep_can_wait_for_a_node_that_an_autoscaler_brings(cluster):
+    spec = write_spec(trainable="toys.py:where", resources={"cpu": 12})
+    waiting = ["--address", cluster.address, "--wait-for-nodes"]
+    with started("run", spec, "--out", "out", *waiting) as driver:
+        assert any("0 at a time" in line for line in driver.stderr)
+        cluster.add_node("late", cpus=12, gpus=0)
+        assert driver.wait(90) == 0
+    assert analysis.load("out").loc[0, ["node_label", "omp_num_threads"]].tolist() == ["late", "12"]
