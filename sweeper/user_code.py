@@ -17,6 +17,8 @@ from sweeper import names
 from trainables.builtin import BUILTINS, target_of
 from trainables.protocol import check_form
 
+_importing: list[str] = []
+
 
 def name_of(trainable: Any, project: Path) -> str:
     """The name that goes into run ids, so it holds nothing that changes when a project moves."""
@@ -51,6 +53,8 @@ class Project:
         self._files: dict[Path, ModuleType] = {}
 
     def __enter__(self) -> "Project":
+        if _importing:
+            raise ValueError('a sweep starts on import: put it under `if __name__ == "__main__":`')
         self._modules_before = set(sys.modules)
         return self
 
@@ -115,11 +119,14 @@ class Project:
 
 @contextlib.contextmanager
 def _reporting_errors(source: str) -> Iterator[None]:
+    _importing.append(source)
     try:
         with contextlib.redirect_stdout(sys.stderr):  # stdout is for results
             yield
     except (Exception, SystemExit) as error:
         raise ValueError(f"importing {source} failed:\n{users_traceback(error)}") from error
+    finally:
+        _importing.pop()
 
 
 def users_traceback(error: BaseException) -> str:

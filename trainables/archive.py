@@ -28,7 +28,8 @@ class UnsavableState(TypeError):
 
 def dumps(state: Any) -> memoryview:
     arrays: list[np.ndarray] = []
-    tree = json.dumps({"version": VERSION, "state": _encode(state, arrays, "state")})
+    encoded = _encode(state, arrays, "state")
+    tree = json.dumps({"version": VERSION, "state": encoded, "arrays": len(arrays)})
     buffer = io.BytesIO()
     np.savez(buffer, *arrays, tree=np.frombuffer(tree.encode(), np.uint8))
     return buffer.getbuffer()
@@ -41,6 +42,8 @@ def loads(data: bytes | memoryview) -> Any:
                 raise ValueError("wrong checksum")
             arrays = dict(file)
         tree = json.loads(arrays["tree"].tobytes())
+        if tree["arrays"] != len(arrays) - 1:
+            raise ValueError("an array is missing")
     except (zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError, RuntimeError) as error:
         raise DamagedArchive(str(error)) from error
     if tree["version"] > VERSION:

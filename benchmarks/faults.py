@@ -1,0 +1,236 @@
+"""Kill real sweeps at seeded moments, and check that nothing is lost, repeated or unreadable.
+
+python -m benchmarks.faults [--kills 60] [--seed 0] [--model vae|walk]
+"""
+
+import argparse
+import contextlib
+import itertools
+import json
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+import psutil
+
+import sweeper
+from analysis import record
+from trainables import archive
+
+VAE_PARAMS = {"dataset": "digits", "max_epochs": 40, "warmup_epochs": 10, "iwae_samples": 200}
+SPECS: dict[str, dict[str, Any]] = {
+    "vae": {
+        "trainable": ["fault_models.py:vae", "fault_models.py:maml_vae"],
+        "params": VAE_PARAMS | {"hidden_dim": 128, "latent_dim": 8, "few_shot_tasks": 50},
+        "grid": {"prior": ["standard", "mog", "vamp", "pseudo_inputs"]},
+        "seeds": 3,
+    },
+    "walk": {"trainable": "fault_models.py:Walk", "seeds": 24},
+}
+STOP_SECONDS = 30
+
+
+class Fault(NamedTuple):
+    victim: str
+    signal: signal.Signals
+    during_write: bool
+
+
+FAULTS = [
+    Fault(victim, number, during_write)
+    for victim in ("driver", "worker", "raylet", "tune driver")
+    for number, during_write in (
+        (signal.SIGTERM, False),
+        (signal.SIGKILL, False),
+        (signal.SIGKILL, True),
+    )
+    if (victim, number) != ("tune driver", signal.SIGTERM)  # which it leaves to the driver
+]
+SHORT = [FAULTS[5], FAULTS[7], FAULTS[0], FAULTS[2]]
+
+
+class Torture:
+    """One sweep folder, and its driver of the moment."""
+
+    def __init__(self, project: Path, out: Path, rng: random.Random) -> None:
+        self.project, self.out, self.rng = project, out, rng
+        self.driver: subprocess.Popen[bytes] | None = None
+        self.records: dict[str, bytes] = {}
+        self.torn_writes = 0
+        self.slowest_stop = 0.0
+
+    def start(self) -> subprocess.Popen[bytes]:
+        if self.driver is None:
+            command = [sys.executable, "-m", "sweeper", "run", "spec.yaml", "--out", str(self.out)]
+            with (self.project / "drivers.log").open("ab") as log:
+                self.driver = subprocess.Popen(command, cwd=self.project, stdout=log, stderr=log)
+        return self.driver
+
+    def apply(self, fault: Fault) -> bool:
+        """Whether the fault was applied before the sweep ended."""
+        driver, since = self.start(), time.time()
+
+        def unless_ended(condition: Callable[[], object], pause: float) -> bool:
+            _wait(lambda: driver.poll() is not None or condition(), 120, pause)
+            return driver.poll() is None
+
+        def checkpointed() -> bool:
+            with contextlib.suppress(FileNotFoundError):
+                return any(p.stat().st_mtime > since for p in self.out.glob("checkpoints/*.npz"))
+            return False
+
+        if not unless_ended(lambda: checkpointed() and self.find(fault.victim), 0.05):
+            return False
+        time.sleep(self.rng.uniform(0, 0.5))
+        if not (victims := self.find(fault.victim)):
+            return self.apply(fault)
+        family = psutil.Process(driver.pid).children(recursive=True)
+        earlier = self.partial_files()
+        if fault.during_write:
+            if not unless_ended(lambda: self.partial_files() - earlier, 0):
+                return False
+        else:
+            victims = [self.rng.choice(victims)]
+        for victim in victims:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                victim.send_signal(fault.signal)
+        signalled = time.monotonic()
+        if fault.victim == "driver":
+            status = driver.wait(STOP_SECONDS)
+            self.slowest_stop = max(self.slowest_stop, time.monotonic() - signalled)
+            assert status in ((0, 3) if fault.signal == signal.SIGTERM else (-9,)), status
+            self.driver = None
+        _wait(lambda: not any(map(_alive, victims if fault.victim == "worker" else family)), 60)
+        self.torn_writes += fault.during_write and bool(self.partial_files() - earlier)
+        self.check_files()
+        return True
+
+    def find(self, victim: str) -> list[psutil.Process]:
+        assert self.driver
+        found = []
+        with contextlib.suppress(psutil.Error):
+            driver = psutil.Process(self.driver.pid)
+            if victim in ("driver", "tune driver"):
+                return [driver] if victim == "driver" else driver.children()
+            for process in driver.children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    title = " ".join(process.cmdline()[:1])
+                    if ("ray::BatchTrial" if victim == "worker" else "raylet/raylet") in title:
+                        found.append(process)
+        return found
+
+    def partial_files(self) -> set[Path]:
+        return {p for d in ("checkpoints", "runs", "weights") for p in self.out.glob(f"{d}/.*")}
+
+    def check_files(self) -> None:
+        """Every file reads, and no record has vanished or changed."""
+        now = {path.name: path.read_bytes() for path in self.out.glob("runs/*.json")}
+        assert all(now.get(name) == data for name, data in self.records.items())
+        assert all(json.loads(data)["status"] == "completed" for data in now.values())
+        self.records = now
+        for path in self.out.glob("*/*.npz"):
+            with contextlib.suppress(FileNotFoundError):  # its run has just finished
+                archive.loads(path.read_bytes())
+        for path in self.out.glob("*.parquet"):
+            pd.read_parquet(path)
+        assert sweeper.status(self.out)["completed"] >= len(now)
+
+    def finish(self, reference: Path) -> int:
+        """Let the sweep end, and compare it with one that met no fault. Gives its run count."""
+        assert self.start().wait(600) == 0
+        self.check_files()
+        results, clean = (pd.read_parquet(out / "results.parquet") for out in (self.out, reference))
+        roles = record.results_frame(reference).attrs["sweeper"]["roles"]
+        names = [
+            name for name, role in roles.items() if role != "provenance" and name != "duration"
+        ]
+        pd.testing.assert_frame_equal(results[names], clean[names], check_exact=True)
+        steps, clean = (pd.read_parquet(out / "history.parquet") for out in (self.out, reference))
+        assert not steps.duplicated(["run_id", "step"]).any()
+        pd.testing.assert_frame_equal(steps, clean, check_exact=True, check_like=True)
+        finished = {
+            (row["trainable"].partition(":")[2], row.get("prior"), row["seed"]): row["finished_at"]
+            for row in results.to_dict("records")
+        }
+        for line in (self.project / "starts").read_text().splitlines():
+            *run, when = json.loads(line)
+            assert when < datetime.fromisoformat(finished[tuple(run)]).timestamp(), f"{run} reran"
+        return len(results)
+
+
+def _alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    return False
+
+
+def _wait(condition: Callable[[], object], seconds: float, pause: float = 0.05) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"nothing happened for {seconds} s"
+        time.sleep(pause)
+
+
+def _schedule(rng: random.Random) -> Iterator[Fault]:
+    while True:
+        yield from rng.sample(FAULTS, len(FAULTS))
+
+
+def torture(faults: list[Fault], model: str, rng: random.Random, project: Path) -> Counter[Fault]:
+    shutil.copy(Path(__file__).with_name("fault_models.py"), project)
+    spec = SPECS[model] | {"checkpoint_every": 0.1, "retries": 20, "resources": {"gpu": 0}}
+    (project / "spec.yaml").write_text(json.dumps(spec))
+    sweeper.run(project / "spec.yaml", project / "clean", in_process=True)
+    applied: Counter[Fault] = Counter()
+    sweeps: list[Torture] = []
+    runs = 0
+    while faults:
+        (project / "starts").unlink()
+        sweeps.append(sweep := Torture(project, project / f"out-{len(sweeps)}", rng))
+        try:
+            while faults and sweep.apply(faults[0]):
+                applied[faults.pop(0)] += 1
+                print(f"{applied.total()} kills, {len(sweep.records)} runs done", file=sys.stderr)
+            runs += sweep.finish(project / "clean")
+        except BaseException:
+            print((project / "drivers.log").read_text()[-3000:], file=sys.stderr)
+            raise
+        finally:
+            if sweep.driver:
+                sweep.driver.kill()
+    print("| victim | signal | aimed at a write | kills |\n|---|---|---|---|")
+    for fault, count in sorted(applied.items()):
+        print(f"| {fault.victim} | {fault.signal.name} | {'yes' * fault.during_write} | {count} |")
+    print(
+        f"\n{applied.total()} kills in {len(sweeps)} sweeps of {runs} runs in all; "
+        f"{sum(s.torn_writes for s in sweeps)} cut a write short. The slowest stop took "
+        f"{max(s.slowest_stop for s in sweeps):.1f} s. No finished run was lost or run again, no "
+        "step was repeated in a history, every file read, and all numbers equal a clean sweep's."
+    )
+    return applied
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=55)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--model", choices=SPECS, default="vae")
+    options = parser.parse_args()
+    rng = random.Random(options.seed)
+    faults = list(itertools.islice(_schedule(rng), options.kills))
+    with tempfile.TemporaryDirectory() as folder:
+        torture(faults, options.model, rng, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

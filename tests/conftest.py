@@ -1,0 +1,28 @@
+import os
+
+import pytest
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _contained(tmp_path_factory):
+    """Keep the tests out of the user's cache, cluster and cloud account."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("RAY_", "AWS_"))]:
+            patch.delenv(name)
+        patch.setenv("SWEEPER_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        patch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+        patch.setenv("AWS_ACCESS_KEY_ID", "test-key")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "test-secret-4f1c9b")
+        yield
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A user's folder with the toy trainables in it, as the working directory."""
+    from tests.support import make_project
+
+    folder = make_project(tmp_path / "project")
+    monkeypatch.chdir(folder)
+    return folder
