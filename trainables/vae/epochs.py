@@ -66,9 +66,9 @@ def mean_nll(
     samples: int,
     stream: Stream,
 ) -> Tensor:
-    estimates = [
-        log_likelihood(scorer, images, samples, stream)
-        for batch in data
-        for scorer, images in scheme.scored(model, batch, beta)
-    ]
-    return -torch.cat(estimates).mean()
+    total, count = torch.zeros((), dtype=torch.float64, device=stream.device), 0
+    for batch in data:
+        for scorer, images in scheme.scored(model, batch, beta):
+            total -= log_likelihood(scorer, images, samples, stream).sum()
+            count += len(images)
+    return (total / count).float()

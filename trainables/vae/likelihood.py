@@ -29,16 +29,15 @@ def importance_estimate(
     `log_joint` takes (images, 1, pixels) and (images, samples, latent) to (images, samples).
     """
     together = max(1, rows // samples)
-    estimates = []
+    # Filled in place: small results kept between large allocations would fragment the heap.
+    totals = proposal.mean.new_full((len(images),), -math.inf)
     groups = (tensor.unsqueeze(1).split(together) for tensor in (images, *proposal))
-    for x, mean, log_variance in zip(*groups, strict=True):
-        total = mean.new_full((len(x),), -math.inf)
+    for total, x, mean, log_variance in zip(totals.split(together), *groups, strict=True):
         for done in range(0, samples, rows):
             noise = stream.normal(len(x), min(rows, samples - done), mean.shape[-1])
             z, log_proposal = Gaussian(mean, log_variance).sample(noise)
-            total = total.logaddexp((log_joint(x, z) - log_proposal).logsumexp(-1))
-        estimates.append(total)
-    return torch.cat(estimates) - math.log(samples)
+            total.copy_(total.logaddexp((log_joint(x, z) - log_proposal).logsumexp(-1)))
+    return totals - math.log(samples)
 
 
 @torch.no_grad()
