@@ -26,7 +26,7 @@ from trainables.vae import epochs
 from trainables.vae.config import MamlVaeConfig
 from trainables.vae.likelihood import log_likelihood
 from trainables.vae.priors import PRIORS
-from trainables.vae.products import has_onednn, onednn_linear
+from trainables.vae.products import prefers_onednn, is_emulated, onednn_linear
 from trainables.vae.streams import Stream
 from trainables.vae.trainable import MamlVae, Vae
 
@@ -101,8 +101,10 @@ def contenders(case: Case) -> dict[str, Work]:
 def square_products(dtype: torch.dtype, device: str) -> list[Work]:
     """Every way to multiply two matrices that the models use; the fastest is the machine's rate."""
     a, b = torch.randn(2, SQUARE, SQUARE, device=device).to(dtype)
+    if is_emulated(a):
+        return square_products(torch.float32, device)
     products: list[Work] = [lambda: a @ b]
-    if device == "cpu" and dtype == torch.float32 and has_onednn(dtype):
+    if device == "cpu" and dtype == torch.float32 and prefers_onednn(dtype):
         products.append(lambda: onednn_linear(a, b, None))
     return products
 
@@ -184,7 +186,9 @@ def hardware(device: str) -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.split(": ")[1] for line in lines if line.startswith("model name")]
-    return f"{names[0] if names else platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
+    name = names[0] if names else platform.machine()
+    bfloat16 = "emulated" if is_emulated(torch.zeros(1, dtype=torch.bfloat16)) else "native"
+    return f"{name}, {torch.backends.cpu.get_cpu_capability()}, {bfloat16} bfloat16"
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from trainables.vae.densities import Gaussian, bernoulli_log_likelihood
 from trainables.vae.layers import Linear, Weights
 from trainables.vae.model import Autoencoder, log_density_of
-from trainables.vae.products import has_onednn, onednn_linear
+from trainables.vae.products import prefers_onednn, onednn_linear
 from trainables.vae.streams import Stream
 
 # Entries in the widest array of a chunk. A CPU needs it in cache, and a GPU needs few launches.
@@ -47,7 +47,7 @@ def log_likelihood(model: Autoencoder, images: Tensor, samples: int, stream: Str
     rows = max(1, (CPU_CHUNK if images.is_cpu else GPU_CHUNK) // widest)
     log_prior = log_density_of(model.components(model.weights()))
     weights = model.weights()
-    if images.is_cpu and has_onednn(weights.dtype):
+    if images.is_cpu and prefers_onednn(weights.dtype):
         weights = _Packed(weights.dtype, rows)
 
     def log_joint(x: Tensor, z: Tensor) -> Tensor:

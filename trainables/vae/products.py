@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.backends import mkldnn
 from torch.nn import functional as F
 
 # The multiplications in a product from which a special route repays its overhead.
@@ -13,14 +14,26 @@ LARGE = 8_000_000
 
 
 def affine(x: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
-    """Dense and of one type. oneDNN outruns MKL, torch's choice for float32, on AMD processors."""
-    if x.dtype == torch.float32 and _large_on_cpu(x, matrix) and has_onednn(x.dtype):
+    """Dense and of one type."""
+    if is_emulated(x):
+        return affine(x.float(), matrix.float(), bias.float()).to(x.dtype)
+    if x.dtype == torch.float32 and _large_on_cpu(x, matrix) and prefers_onednn(x.dtype):
         return _OneDnnAffine.apply(x, matrix, bias)
     return native_affine(x, matrix, bias)
 
 
 def native_affine(x: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
+    if is_emulated(x):
+        return native_affine(x.float(), matrix.float(), bias.float()).to(x.dtype)
     return (x @ matrix).add_(bias)
+
+
+def is_emulated(x: Tensor) -> bool:
+    """Without bfloat16 instructions, torch's own product is fifteen times slower than float32's.
+
+    Multiplying the rounded operands in float32, and rounding the result, is what they would do.
+    """
+    return x.dtype == torch.bfloat16 and x.is_cpu and not _has_bfloat16()
 
 
 def suits_ink_affine(x: Tensor, matrix: Tensor) -> bool:
@@ -37,13 +50,16 @@ def ink_affine(ink: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
 
 
 @functools.cache
-def has_onednn(dtype: torch.dtype) -> bool:
-    on_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    if not (on_x86 and torch.backends.mkldnn.is_available()):
+def prefers_onednn(dtype: torch.dtype) -> bool:
+    """With AVX-512, oneDNN outruns MKL, torch's choice, on AMD processors. Without, it lags."""
+    if torch.backends.cpu.get_cpu_capability() != "AVX512" or not mkldnn.is_available():
         return False
-    if dtype == torch.bfloat16:
-        return torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    return dtype == torch.float32
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and _has_bfloat16())
+
+
+@functools.cache
+def _has_bfloat16() -> bool:
+    return mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, then: str = "none") -> Tensor:

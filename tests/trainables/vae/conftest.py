@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from trainables import context
-from trainables.vae import trainable
+from trainables.vae import likelihood, products, trainable
 
 SMALL = {
     "dataset": "digits",
@@ -32,6 +32,14 @@ def on_one_cpu(monkeypatch):
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def with_onednn(monkeypatch):
+    """Take oneDNN's float32 routes on any x86 processor, also where they are not the faster."""
+    if torch.backends.cpu.get_cpu_capability() == "AVX2":
+        for module in (products, likelihood):
+            monkeypatch.setattr(module, "prefers_onednn", lambda dtype: dtype == torch.float32)
 
 
 @pytest.fixture

@@ -56,13 +56,13 @@ def test_a_model_with_one_latent_agrees_with_quadrature(each_prior):
 
 
 @pytest.mark.parametrize(("precision", "nats"), [("float32", 1e-4), ("bfloat16", 0.1)])
-def test_packed_weights_agree_with_plain_float32(monkeypatch, small, precision, nats):
+def test_packed_weights_agree_with_plain_float32(monkeypatch, with_onednn, small, precision, nats):
     def estimate(precision):
         model = Autoencoder(VaeConfig(**small, prior="mog", precision=precision), seed=0)
         return likelihood.log_likelihood(model, some_images(9), 100, Stream(0))
 
     fast = estimate(precision)
-    monkeypatch.setattr(likelihood, "has_onednn", lambda dtype: False)
+    monkeypatch.setattr(likelihood, "prefers_onednn", lambda dtype: False)
     assert_close(fast, estimate("float32"), atol=nats, rtol=0)
 
 

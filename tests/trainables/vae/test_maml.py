@@ -58,7 +58,7 @@ def test_low_rank_form_is_exact(each_prior):
 
 
 @pytest.mark.parametrize("method", [maml.low_rank_terms, maml.per_task_terms])
-def test_special_products_change_nothing(monkeypatch, each_prior, method):
+def test_special_products_change_nothing(monkeypatch, with_onednn, each_prior, method):
     model, batches = model_and_batches(each_prior, torch.float32)
     expected = terms_and_gradient(maml.per_task_terms, model, batches)
     monkeypatch.setattr(products, "LARGE", 0)
