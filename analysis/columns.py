@@ -57,7 +57,8 @@ def stack(tables: Iterable[pa.Table]) -> pa.Table:
         if others:
             stacked[name] = column([value for part in parts for value in part.to_pylist()])
         else:
-            stacked[name] = pa.chunked_array([part.cast(kind) for part in parts], kind)
+            chunks = [chunk for part in parts for chunk in pa.chunked_array(part).cast(kind).chunks]
+            stacked[name] = pa.chunked_array(chunks, kind)
     return pa.table(stacked)
 
 
