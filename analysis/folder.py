@@ -6,7 +6,7 @@ import os
 import uuid
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 import pyarrow.fs
 
@@ -53,7 +53,8 @@ def canonical(location: Location) -> str:
             query.setdefault("endpoint_override", endpoint)
         if region and "endpoint_override" in query:
             query.setdefault("region", region)
-    return parts._replace(path=parts.path.rstrip("/"), query=urlencode(query, safe=":/")).geturl()
+    path = quote(parts.path.rstrip("/"), safe="/%=+,:@")  # keys are typed with bare spaces
+    return parts._replace(path=path, query=urlencode(query, safe=":/")).geturl()
 
 
 def locate(location: Location) -> tuple[pyarrow.fs.FileSystem, str]:

@@ -126,6 +126,21 @@ def s3_server(folder):
         end(server)
 
 
+# `ray start --address` declines while Ray is kept to loopback, so join as `ray.cluster_utils` does.
+WORKER_NODE = """
+import signal, sys
+from ray._private import node, parameter
+address, cpus, gpus = sys.argv[1:]
+node.Node(parameter.RayParams(
+    gcs_address=address, num_cpus=int(cpus), num_gpus=int(gpus), object_store_memory=100_000_000,
+    min_worker_port=0, max_worker_port=0, node_manager_port=0, dashboard_agent_listen_port=0,
+    include_log_monitor=False,
+))
+print("joined")
+signal.pause()
+"""
+
+
 class RayCluster:
     """A head with the Jobs API and token authentication, and nodes that can be lost."""
 
@@ -141,12 +156,13 @@ class RayCluster:
         }
         port, self._jobs_port = free_port(), free_port()
         self.address, self.jobs = f"127.0.0.1:{port}", f"http://127.0.0.1:{self._jobs_port}"
-        self._start(
-            "head",
-            f"--head --port={port} --num-cpus=0 --temp-dir={scratch} --ray-client-server-port=0 "
+        head = (
+            f"start --block --head --port={port} --num-cpus=0 --temp-dir={scratch} "
+            f"--ray-client-server-port={free_port()} --min-worker-port=0 --max-worker-port=0 "
             f"--dashboard-host=127.0.0.1 --dashboard-port={self._jobs_port} "
-            f"--dashboard-agent-listen-port={free_port()}",
+            f"--dashboard-agent-listen-port={free_port()} --object-store-memory=100000000"
         )
+        self._start("head", [sys.executable, "-m", "ray.scripts.scripts", *head.split()], "--block")
 
     @property
     def client_variables(self):
@@ -154,8 +170,8 @@ class RayCluster:
         return {name: self.env[name] for name in names} | private_ray.QUIET
 
     def add_node(self, name, cpus, gpus, prefix=(), **variables):
-        options = f"--address={self.address} --num-cpus={cpus} --num-gpus={gpus}"
-        self._start(name, f"{options} --dashboard-agent-listen-port=0", prefix, **variables)
+        command = [*prefix, sys.executable, "-c", WORKER_NODE, self.address, str(cpus), str(gpus)]
+        self._start(name, command, "joined", **variables)
 
     def kill_node(self, name):
         end(self.nodes.pop(name))
@@ -164,15 +180,12 @@ class RayCluster:
         for name in list(self.nodes):
             self.kill_node(name)
 
-    def _start(self, name, options, prefix=(), **variables):
-        command = [*prefix, sys.executable, "-m", "ray.scripts.scripts", "start", "--block"]
-        command += options.split()
-        command += ["--min-worker-port=0", "--max-worker-port=0", "--object-store-memory=100000000"]
+    def _start(self, name, command, ready, **variables):
         log = self.scratch / f"{name}.log"
         env = self.env | variables | {"NODE_LABEL": name, "PYTHONUNBUFFERED": "1"}
         process = self.nodes[name] = spawn(command, log, env=env, cwd=self.scratch)
         try:
-            wait_for(lambda: process.poll() is not None or "--block" in log.read_text())
+            wait_for(lambda: process.poll() is not None or ready in log.read_text())
             assert process.poll() is None, log.read_text()
         except BaseException:
             self.close()

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 
 import analysis
@@ -35,6 +36,14 @@ def cluster():
             yield cluster
         finally:
             cluster.close()
+
+
+def test_the_cluster_listens_on_loopback_only(cluster):
+    heads = [psutil.Process(node.pid) for node in cluster.nodes.values()]
+    family = [process for head in heads for process in head.children(recursive=True)]
+    hosts = {c.laddr.ip for p in family if support.alive(p) for c in p.net_connections()}
+    assert hosts
+    assert hosts <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
 def test_fractions_pack_runs_on_cards_and_code_and_data_travel(cluster, project):

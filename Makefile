@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install quickstart test lint bench faults gpu
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+quickstart: install
+	$(BIN)/sweeper run quickstart
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Needs Omniglot (downloaded once) and a machine that is otherwise idle.
+bench: install
+	$(BIN)/python -m benchmarks.models
+	$(BIN)/python -m benchmarks.sweep_layer
+	$(BIN)/python -m benchmarks.analysis_speed
+
+faults: install
+	$(BIN)/python -m benchmarks.faults
+
+# The CUDA tests and benchmarks. They need no Ray and no install, so that they run in a GPU
+# image's own Python; .venv is used if it is there.
+GPU_PYTHON ?= $(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON))
+gpu:
+	$(GPU_PYTHON) -m pytest -m cuda tests/trainables/vae
+	$(GPU_PYTHON) -m benchmarks.models --device cuda
