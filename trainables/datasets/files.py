@@ -1,8 +1,9 @@
 """Where raw and prepared data live, and how a file is made once among concurrent workers."""
 
+import contextlib
 import hashlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import platformdirs
@@ -53,6 +54,18 @@ def make_once(target: Path, write: Callable[[Path], None]) -> Path:
             finally:
                 partial.unlink(missing_ok=True)
     return target
+
+
+@contextlib.contextmanager
+def preparing(dataset: str) -> Iterator[None]:
+    """Report trouble with the disk as bad input, with the way out."""
+    try:
+        yield
+    except OSError as error:
+        raise ValueError(
+            f"cannot prepare {dataset}: {error}. Prepared data goes to {cache_dir()}; "
+            f"{CACHE_VARIABLE} chooses another folder."
+        ) from error
 
 
 def _folder(variable: str) -> Path | None:

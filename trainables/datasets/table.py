@@ -1,0 +1,34 @@
+"""A regression dataset as arrays, and the file that holds it once prepared."""
+
+import functools
+import hashlib
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Table(NamedTuple):
+    inputs: np.ndarray  # (rows, columns), float64; NaN where a value is to be imputed
+    targets: np.ndarray  # (rows,)
+    columns: list[str]
+    fixed_test_rows: int = 0  # so many rows at the end are the dataset's own test set
+
+    def digest(self) -> str:
+        """Equal for equal columns and numbers, however their file was saved."""
+        digest = hashlib.sha256(repr(self.columns).encode())
+        for array in (self.inputs, self.targets):
+            digest.update(array.astype("<f8").tobytes())
+        return digest.hexdigest()[:12]
+
+    def write(self, file: Path) -> None:
+        np.savez(file, **self._asdict())
+
+
+@functools.lru_cache(maxsize=8)
+def read(file: Path) -> Table:
+    """A prepared file. The arrays are shared among a process's runs, and so read-only."""
+    with np.load(file) as saved:
+        inputs, targets, columns, fixed = (saved[name] for name in Table._fields)
+    inputs.flags.writeable = targets.flags.writeable = False
+    return Table(inputs, targets, columns.tolist(), int(fixed))
