@@ -12,6 +12,14 @@ class Builtin(NamedTuple):
 BUILTINS = {
     "vae": Builtin("trainables.vae.trainable:Vae", "trainables.vae.config:VaeConfig"),
     "maml_vae": Builtin("trainables.vae.trainable:MamlVae", "trainables.vae.config:MamlVaeConfig"),
+    "sparse_gp": Builtin("trainables.gp.trainable:SparseGp", "trainables.gp.config:SparseGpConfig"),
+    "exact_gp": Builtin("trainables.gp.trainable:ExactGp", "trainables.gp.config:ExactGpConfig"),
+    "linear_regression": Builtin(
+        "trainables.gp.baselines:LinearRegression", "trainables.gp.config:LinearRegressionConfig"
+    ),
+    "gradient_boosting": Builtin(
+        "trainables.gp.baselines:GradientBoosting", "trainables.gp.config:GradientBoostingConfig"
+    ),
 }
 
 
