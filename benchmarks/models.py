@@ -26,7 +26,7 @@ from trainables.vae import epochs
 from trainables.vae.config import MamlVaeConfig
 from trainables.vae.likelihood import log_likelihood
 from trainables.vae.priors import PRIORS
-from trainables.vae.products import prefers_onednn, is_emulated, onednn_linear
+from trainables.vae.products import is_emulated, onednn_linear, prefers_onednn
 from trainables.vae.streams import Stream
 from trainables.vae.trainable import MamlVae, Vae
 

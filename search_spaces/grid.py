@@ -64,8 +64,8 @@ def expand(
         if path[0] != "exclude" and name not in {*applied, *may_be_unused, "trainable"}:
             raise spec.origin.error(path, f"{name} applies to none of these configurations")
     for index in set(range(len(spec.exclude))) - matched:
-        place = spec.origin.place(("exclude", index))
-        warnings.warn(f"{place}: exclude {spec.exclude[index]} matches nothing", stacklevel=2)
+        line = spec.origin.place(("exclude", index))
+        warnings.warn(f"{line}: exclude {spec.exclude[index]} matches nothing", stacklevel=2)
     if not found:
         raise spec.origin.error(("exclude",), "every configuration is excluded")
     return list(found.values())

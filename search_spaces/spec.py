@@ -22,8 +22,8 @@ class Resources(BaseModel):
 
     model_config = _STRICT
 
-    cpu: float | None = Field(None, ge=0.01)
-    gpu: float | None = Field(None, ge=0)
+    cpu: float | None = Field(default=None, ge=0.01)
+    gpu: float | None = Field(default=None, ge=0)
 
     @field_validator("gpu")
     @classmethod
@@ -104,7 +104,8 @@ class Spec(BaseModel):
 
     def override(self, values: Mapping[str, Any], **settings: Any) -> Self:
         """A copy with parameters fixed (a list makes an axis) and top-level keys replaced."""
-        content = dict(self) | {"params": dict(self.params), "grid": dict(self.grid)} | settings
+        content: dict[str, Any] = dict(self)
+        content |= {"params": dict(self.params), "grid": dict(self.grid)} | settings
         replaced: dict[KeyPath, str] = {(key,): f"--{key}" for key in settings}
         for name, value in values.items():
             if name == "trainable":

@@ -1,4 +1,4 @@
-"""A run's mid-run checkpoints: two slots written in turn, so there is always one to fall back on."""
+"""A run's mid-run checkpoints: two slots written in turn, so that one is always whole."""
 
 from collections.abc import Callable
 from typing import Any

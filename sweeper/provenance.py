@@ -57,9 +57,9 @@ def code_of(trainable: Any, project: Path) -> Code:
     Comments and layout do not count. `trainable` is a built-in's name, a function or a class.
     """
     if isinstance(trainable, str):
-        module = BUILTINS[trainable].target.partition(":")[0]
+        dotted = BUILTINS[trainable].target.partition(":")[0]
         roots = [names.INSTALLED_IN]
-        return _hash_files(list(_files_of(module, roots))[-1], roots)
+        return _hash_files(list(_files_of(dotted, roots))[-1], roots)
     trainable = inspect.unwrap(trainable)
     module = inspect.getmodule(trainable)
     file = getattr(module, "__file__", None)

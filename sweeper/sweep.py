@@ -1,4 +1,4 @@
-"""The one operation behind run, resume and retry: run what the plan asks for and the record lacks."""
+"""Run, resume and retry are one operation: run what the plan asks for and the record lacks."""
 
 import contextlib
 from collections import Counter
@@ -58,7 +58,7 @@ def execute(plan: Plan, folder: SweepFolder, options: Options, stop: Stop) -> En
         progress = None
 
         def beat() -> None:
-            news = {}
+            news: dict[str, object] = {}
             if progress:
                 news = {"running": progress.running, "seconds_left": progress.seconds_left()}
             with contextlib.suppress(OSError):  # if storage stays away, the workers will say so

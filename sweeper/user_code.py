@@ -131,8 +131,8 @@ def _reporting_errors(source: str) -> Iterator[None]:
 
 def users_traceback(error: BaseException) -> str:
     """A traceback that starts where Sweeper's machinery ends."""
-    machinery = (str(Path(__file__).parent), inspect.getfile(check_form), "<frozen")
-    machinery += (str(Path(importlib.__file__).parent), contextlib.__file__)
+    folders = (str(Path(file).parent) for file in (__file__, importlib.__file__))
+    machinery = (*folders, inspect.getfile(check_form), contextlib.__file__, "<frozen")
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith(machinery):
         frames = frames.tb_next

@@ -174,8 +174,8 @@ class _Attempt:
 
     def _save(self, training: Training) -> None:
         if training.resumable:
-            about = {"params": self.run.params, "code_hashes": self._code_hashes}
-            about |= {"duration": time.monotonic() - self._started}
+            seconds, hashes = time.monotonic() - self._started, self._code_hashes
+            about = {"params": self.run.params, "code_hashes": hashes, "duration": seconds}
             with self._unless_unsavable("has no checkpoints"):
                 self.checkpoints.write(about | {"training": training.state()})
         self._saved_at = time.monotonic()

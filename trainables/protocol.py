@@ -4,7 +4,7 @@ import copy
 import inspect
 import math
 from collections.abc import Generator, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from trainables import global_random
 
@@ -91,7 +91,7 @@ class Training:
 
     def _call(self, function: Any, config: dict[str, Any], seed: int) -> Generator[Any, None, None]:
         result = function(config, seed)
-        self._returned = (yield from result) if isinstance(result, Iterator) else result
+        self._returned = (yield from cast(Any, result)) if isinstance(result, Iterator) else result
 
 
 def has_diverged(metrics: Metrics) -> bool:

@@ -83,7 +83,8 @@ class _BatchSearcher(tune.search.Searcher):
 def main() -> None:
     connection = Connection(int(sys.argv[1]))
     order: Order = connection.recv()
-    stop, vital = threading.Event(), []
+    stop = threading.Event()
+    vital: list[psutil.Process] = []
     threading.Thread(target=_watch, args=(connection, order, stop, vital), daemon=True).start()
     try:
         _connect(order)

@@ -9,7 +9,7 @@ from torch import Tensor
 from trainables.vae.densities import Gaussian, bernoulli_log_likelihood
 from trainables.vae.layers import Linear, Weights
 from trainables.vae.model import Autoencoder, log_density_of
-from trainables.vae.products import prefers_onednn, onednn_linear
+from trainables.vae.products import onednn_linear, prefers_onednn
 from trainables.vae.streams import Stream
 
 # Entries in the widest array of a chunk. A CPU needs it in cache, and a GPU needs few launches.
