@@ -5,10 +5,10 @@
 # Slurm listens on every interface, so all of it runs in namespaces that have loopback only.
 set -euo pipefail
 if [ -z "${CONFINED:-}" ]; then
-    CONFINED=1 exec unshare --net --uts --pid --fork --kill-child --mount-proc bash "$0" "$@"
+    CONFINED=1 exec unshare --net --uts --mount --pid --fork --kill-child --mount-proc bash "$0" "$@"
 fi
 ip link set lo up
-hostname localhost
+hostname testhost
 # getaddrinfo, as Slurm calls it, finds nothing unless there is an address besides 127.0.0.1.
 ip address add 127.0.0.2/8 dev lo
 
@@ -16,12 +16,16 @@ nodes=${1:-1}
 tests=$(cd "$(dirname "$0")/../.." && pwd)
 work=$(mktemp -d)
 chmod 755 "$work"
+# Several Ray nodes need another address than 127.0.0.1. They also ask the kernel for its default
+# route, of which there is none in here.
+printf '127.0.0.1 localhost\n127.0.0.2 testhost\n' > "$work/hosts"
+mount --bind "$work/hosts" /etc/hosts
 export PATH="$tests/../.venv/bin:$PATH" SLURM_CONF=$work/slurm.conf SWEEPER_CACHE_DIR=$work/cache
 trap '[ $? = 0 ] && rm -rf "$work" || tail -n 30 "$work"/*.log "$work"/project/*/slurm.log' EXIT
 
 cat > "$SLURM_CONF" <<CONF
 ClusterName=test
-SlurmctldHost=localhost(127.0.0.1)
+SlurmctldHost=testhost(127.0.0.1)
 SlurmUser=root
 AuthInfo=socket=$work/munge.socket
 StateSaveLocation=$work/state
@@ -35,7 +39,7 @@ TaskPlugin=task/none
 MpiDefault=none
 SelectType=select/cons_tres
 SlurmdParameters=config_overrides
-NodeName=n[1-$nodes] NodeHostname=localhost NodeAddr=127.0.0.1 Port=[17001-1700$nodes] CPUs=2 RealMemory=8000
+NodeName=n[1-$nodes] NodeHostname=testhost NodeAddr=127.0.0.1 Port=[17001-1700$nodes] CPUs=2 RealMemory=8000
 PartitionName=main Nodes=ALL Default=YES State=UP
 CONF
 mungekey --create --keyfile "$work/munge.key"
