@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     )
     from analysis.rendering import render
     from analysis.reports import report
+    from analysis.searches import importances, optuna_studies, plot_search, winners
     from analysis.selection import select
     from analysis.sources import load, load_history
     from analysis.summaries import summarize
@@ -30,12 +31,15 @@ __all__ = [
     "AnalysisWarning",
     "aggregate",
     "compare",
+    "importances",
     "load",
     "load_history",
+    "optuna_studies",
     "overview",
     "plot_curves",
     "plot_differences",
     "plot_parameter",
+    "plot_search",
     "plot_seeds",
     "plot_tradeoff",
     "render",
@@ -44,17 +48,21 @@ __all__ = [
     "select",
     "summarize",
     "table",
+    "winners",
 ]
 
 _MODULE_OF = {
     "aggregate": "aggregates",
     "compare": "comparisons",
+    "importances": "searches",
     "load": "sources",
     "load_history": "sources",
+    "optuna_studies": "searches",
     "overview": "tables",
     "plot_curves": "plots",
     "plot_differences": "plots",
     "plot_parameter": "plots",
+    "plot_search": "searches",
     "plot_seeds": "plots",
     "plot_tradeoff": "plots",
     "render": "rendering",
@@ -63,6 +71,7 @@ _MODULE_OF = {
     "select": "selection",
     "summarize": "summaries",
     "table": "tables",
+    "winners": "searches",
 }
 
 

@@ -21,6 +21,7 @@ RUNS = "runs"
 CHECKPOINTS = "checkpoints"
 WEIGHTS = "weights"
 LOGS = "logs"
+SEARCHES = "searches"
 PARTIAL_SUFFIX = ".partial"
 
 
@@ -136,7 +137,7 @@ class SweepFolder:
     def remove_partial_files(self) -> None:
         """Clear what killed writers left. Only for the holder of the lock, before it starts."""
         if self.local:
-            for directory in ("", RUNS, CHECKPOINTS, WEIGHTS, LOGS):
+            for directory in ("", RUNS, CHECKPOINTS, WEIGHTS, LOGS, SEARCHES):
                 for path in (self.local / directory).glob(f".*{PARTIAL_SUFFIX}"):
                     path.unlink(missing_ok=True)
 

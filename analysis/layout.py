@@ -10,7 +10,7 @@ from pandas.api.types import is_numeric_dtype
 from analysis.text import ABSENCES, ARROWS, absence_note, decimals_for, label, number, p_value
 
 METRIC = "\0metric"  # the axis of metric names, which no column's name can be mistaken for
-_ESTIMATES = ("mean", "diff", "iqm", "std", "ci_low", "ci_high")
+_ESTIMATES = ("mean", "diff", "iqm", "std", "ci_low", "ci_high", "search_mean", "gap")
 
 
 class Cell(str):
@@ -150,7 +150,7 @@ def _readable(
 
 def _rounded(frame: pd.DataFrame) -> dict[str, list[str]]:
     texts = {name: list(map(p_value, frame[name])) for name in ("p", "p_holm") if name in frame}
-    for name in ("prob_better", "prob_higher", "mean_rank"):
+    for name in ("prob_better", "prob_higher", "mean_rank", "importance"):
         if name in frame:
             texts[name] = [number(value, 2) for value in frame[name]]
     estimates = [name for name in _ESTIMATES if name in frame]

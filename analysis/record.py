@@ -5,6 +5,7 @@ sees every finished run of a sweep that is still going or was killed.
 """
 
 import json
+import re
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
-from analysis import columns
+from analysis import columns, search_record
 from analysis.folder import (
     HISTORY,
     MANIFEST,
@@ -76,6 +77,11 @@ class RunRecord:
         return {name: known.get(name) for name in _FIXED} | self.params | self.metrics
 
 
+def is_test_metric(name: str) -> bool:
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
+    return any(word.lower() in ("test", "testing", "testset") for word in words)
+
+
 def write_run(folder: SweepFolder, record: RunRecord) -> None:
     folder.write_json(f"{RUNS}/{record.run_id}.json", vars(record))
 
@@ -109,6 +115,11 @@ def is_sweep(location: Location) -> bool:
     return SweepFolder(location).exists(MANIFEST)
 
 
+def holds_search(location: Location) -> bool:
+    folder = SweepFolder(location)
+    return folder.exists(MANIFEST) and bool(read_manifest(folder).get("searches"))
+
+
 def write_manifest(folder: SweepFolder, manifest: dict[str, Any]) -> None:
     """Readers use its `name`, `seeds`, `directions` and `headline`."""
     content = {"format_version": FORMAT_VERSION, **manifest}
@@ -129,7 +140,9 @@ def write_plan(folder: SweepFolder, run_ids: list[str]) -> None:
 
 
 def read_plan(folder: SweepFolder) -> pa.Array:
-    """The ids of the runs that the latest spec asks for."""
+    """The ids of the runs that the latest spec asks for, or its search has so far."""
+    if searches := search_record.planned(folder, read_manifest(folder)):
+        return pa.array([run_id for log in searches for run_id in log.run_ids()], pa.string())
     plan = _read_table(folder, PLAN)
     return (_EMPTY_RESULTS if plan is None else plan)["run_id"].combine_chunks()
 
@@ -148,6 +161,8 @@ def results_table(folder: SweepFolder) -> pa.Table:
     for wanted in ("parameter", "metric"):
         ordered |= {name: role for name, role in roles.items() if role == wanted}
     table = _in_plan_order(folder, columns.stack(tables).select(list(ordered)), "run_id")
+    if manifest.get("searches"):
+        table = _with_current_phases(folder, manifest, table)
     return _described(table, ordered, manifest)
 
 
@@ -217,6 +232,23 @@ def _described(table: pa.Table, roles: dict[str, str], manifest: dict[str, Any])
     for key, empty in (("directions", {}), ("headline", []), ("seeds", [])):
         about[key] = manifest.get(key, empty)
     return table.replace_schema_metadata({"sweeper": json.dumps(about)})
+
+
+def _with_current_phases(
+    folder: SweepFolder, manifest: dict[str, Any], table: pa.Table
+) -> pa.Table:
+    """A winner that a longer search has replaced is one more search run, unless a grid wants it."""
+    confirming = {i for log in search_record.latest(folder, manifest) for i in log.confirming}
+    wanted = set() if manifest["searching"] else set(read_plan(folder).to_pylist())
+    phases = table["phase"].to_pylist()
+    for row, run_id in enumerate(table["run_id"].to_pylist()):
+        if phases[row] != "grid":
+            phases[row] = (
+                "confirm" if run_id in confirming else "grid" if run_id in wanted else "search"
+            )
+    return table.set_column(
+        table.schema.get_field_index("phase"), "phase", pa.array(phases, pa.string())
+    )
 
 
 def _in_plan_order(folder: SweepFolder, table: pa.Table, *then_by: str) -> pa.Table:

@@ -22,9 +22,9 @@ from analysis.comparisons import compare
 from analysis.errors import AnalysisError, AnalysisWarning, listing
 from analysis.filters import Where
 from analysis.folder import Location
+from analysis.record import is_test_metric
 from analysis.rendering import render
 from analysis.schema import PROVENANCE, Names, count_groups, is_number
-from analysis.selection import is_test_metric
 from analysis.tables import overview, shortlist
 from analysis.text import describe, label, plural
 
@@ -71,6 +71,7 @@ def report(
     out: Location,
     *,
     history: pd.DataFrame | None = None,
+    searches: Sequence[Location] = (),
     metric: Names = None,
     by: Names = None,
     baseline: Any = None,
@@ -81,7 +82,8 @@ def report(
     """Write a self-contained page of tables, comparisons, plots, failures and provenance.
 
     The table has every `metric`; comparisons and plots use the first. Without `by`, each
-    parameter that varies is compared in turn with its first value.
+    parameter that varies is compared in turn with its first value. `searches` names the
+    sweep folders whose searches are to be shown.
     """
     if baseline is not None and not by:
         raise AnalysisError("a baseline needs --by, the parameter that it is a value of")
@@ -99,6 +101,8 @@ def report(
             _add_plots(page, shown, keys)
             if history is not None:
                 _add_curves(page, shortlist(runs, MOST_CURVES)[0], history)
+        for source in searches:
+            _add_search(page, source)
     template = resources.files("analysis").joinpath("report.html.jinja").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     text = environment.from_string(template).render(
@@ -172,6 +176,14 @@ def _add_plots(page: _Page, runs: Runs, keys: list[str]) -> None:
         along = "beta" if "beta" in free else None
         arguments = (frame, distortion, rate, free)
         page.add("Plots", "Rate and distortion", plots.plot_tradeoff, *arguments, along=along)
+
+
+def _add_search(page: _Page, source: Location) -> None:
+    from analysis import searches
+
+    page.add("Search", "Winners, in the search and on fresh seeds", searches.winners, source)
+    page.add("Search", "Best so far against the budget", searches.plot_search, source)
+    page.add("Search", "Parameter importances", searches.importances, source)
 
 
 def _add_curves(page: _Page, runs: Runs, history: pd.DataFrame) -> None:

@@ -1,6 +1,5 @@
 """Choosing configurations on validation metrics, so that test metrics are only ever reported."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,13 +8,9 @@ import pandas as pd
 from analysis.cells import Cells, Groups, Runs
 from analysis.errors import AnalysisError, warn
 from analysis.filters import Where
+from analysis.record import is_test_metric
 from analysis.schema import Names, group_codes
 from analysis.text import describe, plural
-
-
-def is_test_metric(name: str) -> bool:
-    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
-    return any(word.lower() in ("test", "testing", "testset") for word in words)
 
 
 def select(

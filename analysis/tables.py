@@ -11,9 +11,9 @@ from analysis.comparisons import Samples
 from analysis.errors import AnalysisError, listing
 from analysis.filters import Where
 from analysis.layout import METRIC, Cell
+from analysis.record import is_test_metric
 from analysis.rendering import Table
 from analysis.schema import Names, count_groups, group_codes, split_names
-from analysis.selection import is_test_metric
 from analysis.summaries import estimates, interval_name, key_names
 from analysis.text import BLANK, decimals_for, label, number, percent, plural
 

@@ -3,6 +3,16 @@
 from search_spaces.errors import SpecError
 from search_spaces.grid import Configuration, expand
 from search_spaces.identity import run_id
+from search_spaces.search import Search
 from search_spaces.spec import Resources, Spec, load_spec
 
-__all__ = ["Configuration", "Resources", "Spec", "SpecError", "expand", "load_spec", "run_id"]
+__all__ = [
+    "Configuration",
+    "Resources",
+    "Search",
+    "Spec",
+    "SpecError",
+    "expand",
+    "load_spec",
+    "run_id",
+]

@@ -30,20 +30,30 @@ class Configuration(NamedTuple):
     trainable: str
     params: dict[str, Any]
     key: str
+    tuned: tuple[str, ...] = ()  # the parameters that a search has yet to choose
 
 
 def expand(
     spec: Spec, schemas: Mapping[str, Schema], may_be_unused: Collection[str] = ()
 ) -> list[Configuration]:
-    """The grid less `exclude`, then `include`. Trainables must be given by their names."""
+    """The grid less `exclude`, then `include`: with a search, its cells.
+
+    Trainables must be given by their names.
+    """
     _check_names(spec, schemas, may_be_unused)
     found: dict[str, Configuration] = {}
     applied: set[str] = set()
     matched: set[int] = set()
+    space = spec.search.space if spec.search else {}
+    probes = spec.search.probes() if spec.search else []
     for trainable, given, included in _candidates(spec):
         schema, rules = schemas[trainable], spec.exclude if included is None else []
         try:
-            params = schema.resolve(given)
+            params = (
+                _resolve_cell(spec, trainable, schema, given, probes)
+                if space
+                else schema.resolve(given)
+            )
         except ValidationError as error:
             if hits := _matches(rules, trainable, schema.defaults | given):
                 matched.update(hits)  # ruling out a combination that cannot work is a fair use
@@ -54,21 +64,51 @@ def expand(
                 place = _place_of(spec, name, value, included)
                 raise spec.origin.error(place, f"{name} is {value}: {trainable} needs a number")
         applied.update(params)
+        if tuned := tuple(name for name in space if name in params):
+            params = {name: value for name, value in params.items() if name not in space}
         if rules and (hits := _matches(rules, trainable, params)):
             matched.update(hits)
             continue
         key = config_key(trainable, params, schema.defaults)
-        found.setdefault(key, Configuration(trainable, params, key))
+        found.setdefault(key, Configuration(trainable, params, key, tuned))
 
     for path, name, _ in spec.assignments():
         if path[0] != "exclude" and name not in {*applied, *may_be_unused, "trainable"}:
             raise spec.origin.error(path, f"{name} applies to none of these configurations")
+    matched |= {index for index, rule in enumerate(spec.exclude) if rule.keys() & space.keys()}
     for index in set(range(len(spec.exclude))) - matched:
         line = spec.origin.place(("exclude", index))
         warnings.warn(f"{line}: exclude {spec.exclude[index]} matches nothing", stacklevel=2)
     if not found:
         raise spec.origin.error(("exclude",), "every configuration is excluded")
     return list(found.values())
+
+
+def is_excluded(spec: Spec, config: Configuration) -> bool:
+    """For a search's proposal: the rules on grid values alone have had their turn in `expand`."""
+    space = spec.search.space.keys() if spec.search else set()
+    rules = [rule for rule in spec.exclude if rule.keys() & space]
+    return bool(_matches(rules, config.trainable, config.params))
+
+
+def _resolve_cell(
+    spec: Spec, trainable: str, schema: Schema, given: dict[str, Any], probes: list[dict[str, Any]]
+) -> dict[str, Any]:
+    """What applies somewhere in the search space. Each choice and end must be valid on its own."""
+    resolved, errors = [], []
+    for probe in probes:
+        try:
+            resolved.append(schema.resolve(given | probe))
+        except ValidationError as error:
+            if (place := error.errors()[0]["loc"]) and place[0] in probe:
+                raise _explain(spec, error, trainable, given | probe, None) from None
+            errors.append(error)
+    if not resolved:
+        raise errors[0]
+    params = {name: value for point in resolved for name, value in point.items()}
+    # A default that follows from a tuned value is no part of the cell.
+    derived = {n for point in resolved for n, value in point.items() if not same(value, params[n])}
+    return {n: value for n, value in params.items() if n not in derived or n in given | probes[0]}
 
 
 def _candidates(spec: Spec) -> Iterator[tuple[str, dict[str, Any], int | None]]:
@@ -108,6 +148,8 @@ def _check_names(spec: Spec, schemas: Mapping[str, Schema], unused: Collection[s
 def _place_of(spec: Spec, name: str, value: Any, included: int | None) -> KeyPath:
     if included is not None and name in spec.include[included]:
         return ("include", included, name)
+    if spec.search and name in spec.search.space:
+        return ("search", "space", name)
     if name in spec.grid:
         return ("grid", name, [same(value, v) for v in spec.grid[name]].index(True))
     return ("params", name)

@@ -4,23 +4,22 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, field_validator
+from pydantic import BaseModel, Field, PrivateAttr, ValidationError, field_validator
 
 from search_spaces import presets, yaml_reader
 from search_spaces.errors import KeyPath, Origin, SpecError, suggestion
 from search_spaces.identity import canonical
+from search_spaces.search import STRICT, Prune, Range, Search, Seed
 
 MAX_RUNS = 1_000_000
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
-_STRICT = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
 class Resources(BaseModel):
     """What one run needs. A value left out is the trainable's default, fitted to the machine."""
 
-    model_config = _STRICT
+    model_config = STRICT
 
     cpu: float | None = Field(default=None, ge=0.01)
     gpu: float | None = Field(default=None, ge=0)
@@ -36,7 +35,7 @@ class Resources(BaseModel):
 class Spec(BaseModel):
     """A sweep. `trainable` takes names, and from Python also functions and classes."""
 
-    model_config = _STRICT
+    model_config = STRICT
 
     name: str = Field("sweep", min_length=1, max_length=100)
     trainable: list[Any] = Field(min_length=1)
@@ -45,6 +44,7 @@ class Spec(BaseModel):
     include: list[dict[str, Any]] = []
     exclude: list[dict[str, Any]] = []
     seeds: list[Seed] = Field([0], min_length=1)
+    search: Search | None = None
     resources: Resources = Resources()
     directions: dict[str, Literal["min", "max"]] = {}
     checkpoint_every: float = Field(60, ge=0)
@@ -69,7 +69,7 @@ class Spec(BaseModel):
     def _one_or_several(cls, value: Any) -> Any:
         return list(value) if isinstance(value, list | tuple) else [value]
 
-    @field_validator("params", "grid", "include", "exclude", mode="before")
+    @field_validator("params", "grid", "include", "exclude", "search", mode="before")
     @classmethod
     def _plain_values(cls, value: Any) -> Any:
         return _plain(value)
@@ -90,8 +90,6 @@ class Spec(BaseModel):
         origin = origin or Origin()
         if not isinstance(content, Mapping):
             raise origin.error((), "a spec is a mapping with keys such as trainable, grid, seeds")
-        if "search" in content:
-            raise origin.error(("search",), "this release runs grids only: move `search` to `grid`")
         # A section with everything under it commented out is the same as none.
         given = {k: v for k, v in content.items() if v is not None or k not in _SECTIONS}
         try:
@@ -117,6 +115,9 @@ class Spec(BaseModel):
                 content[other].pop(name, None)
                 content[section][name] = value
             replaced[path] = f"--set {name}"
+            if (search := content["search"]) and name in search.space:
+                space = {key: extent for key, extent in search.space.items() if key != name}
+                content["search"] = search.model_copy(update={"space": space}) if space else None
             # Single configurations that contradict the choice go with the rest of its axis.
             allowed = value if type(value) is list else [value]
             content["include"] = [
@@ -142,7 +143,8 @@ class Spec(BaseModel):
             if name in self.params:
                 raise error(("grid", name), f"{name} is in both params and grid")
         for path, name, value in self.assignments():
-            if name in ("seed", "seeds") or (name == "trainable" and path[0] in ("params", "grid")):
+            single = path[0] in ("include", "exclude")
+            if name in ("seed", "seeds") or (name == "trainable" and not single):
                 key = "trainable" if name == "trainable" else "seeds"
                 raise error(path, f"{name} is not a parameter: use the top-level key `{key}`")
             if name != "trainable" and (problem := _unusable(value)):
@@ -152,15 +154,35 @@ class Spec(BaseModel):
         for index, rule in enumerate(self.exclude):
             if not rule:
                 raise error(("exclude", index), "an empty exclude rule would exclude everything")
+        if self.search:
+            self._check_search(self.search)
         cells = math.prod(map(len, self.grid.values())) + len(self.include)
-        if (runs := cells * len(self.trainable) * len(self.seeds)) > MAX_RUNS:
+        if (runs := cells * len(self.trainable) * self.runs_per_cell) > MAX_RUNS:
             raise error(("grid",), f"the grid has {runs:,} runs, and the limit is {MAX_RUNS:,}")
+
+    def _check_search(self, search: Search) -> None:
+        error, confirm = self.origin.error, ("search", "confirm_seeds")
+        self._refuse_repeats(confirm, search.confirm_seeds)
+        if shared := sorted(set(search.confirm_seeds).intersection(self.seeds)):
+            raise error(
+                confirm, f"seed {shared[0]} is in seeds too, but confirming takes fresh ones"
+            )
+        for path, name, _ in self.assignments():
+            if name in search.space and path[0] not in ("search", "exclude"):
+                raise error(path, f"{name} is in both {path[0]} and search.space")
+
+    @property
+    def runs_per_cell(self) -> int:
+        search = self.search
+        return search.budget + len(search.confirm_seeds) if search else len(self.seeds)
 
     def assignments(self) -> list[tuple[KeyPath, str, Any]]:
         """Every place where a parameter is named: its key path, the name and the value."""
+        space = self.search.space if self.search else {}
         sections: list[tuple[KeyPath, dict[str, Any]]] = [
             (("params",), self.params),
             (("grid",), self.grid),
+            (("search", "space"), {name: extent.values for name, extent in space.items()}),
             *((("include", index), entry) for index, entry in enumerate(self.include)),
             *((("exclude", index), entry) for index, entry in enumerate(self.exclude)),
         ]
@@ -231,13 +253,20 @@ def _explain(error: ValidationError, origin: Origin) -> SpecError:
     path = first["loc"]
     name = ".".join(key for key in path if isinstance(key, str))
     if first["type"] == "extra_forbidden":
-        valid = (Spec if len(path) == 1 else Resources).model_fields
+        owners: dict[Any, type[BaseModel]] = {
+            "resources": Resources,
+            "search": Search,
+            "prune": Prune,
+        }
+        valid = (Spec if len(path) == 1 else owners.get(path[-2], Range)).model_fields
         return origin.error(path, f"unknown key {name!r}{suggestion(path[-1], valid)}")
     if first["type"] == "missing":
         return origin.error(path, f"the key {name!r} is missing")
     if first["type"] == "too_short":
         return origin.error(path, f"{name} is empty")
-    problem = first["msg"].removeprefix("Value error, ").removesuffix(" or instance of Resources")
+    problem = first["msg"].removeprefix("Value error, ").partition(" or instance of ")[0]
+    if isinstance(first["input"], dict) and first["type"] == "value_error":
+        return origin.error(path, f"{name}: {problem}")
     return origin.error(
         path, f"{name} is {first['input']!r:.80}: {problem[0].lower()}{problem[1:]}"
     )

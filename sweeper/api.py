@@ -13,7 +13,7 @@ from search_spaces.spec import SpecSource
 from sweeper import manifest
 from sweeper.planning import Plan, declared_names, make_plan
 from sweeper.stopping import Stop
-from sweeper.sweep import Options, execute
+from sweeper.sweep import Options, execute, tuning_of
 from sweeper.user_code import Project
 
 if TYPE_CHECKING:
@@ -83,17 +83,20 @@ def plan(
 
 def survey(made: Plan, out: Location | None) -> dict[str, Any]:
     folder, recorded, changes = folder_for(made.spec, out), set(), []
-    if stored := manifest.read(folder):
+    stored = manifest.read(folder)
+    tuning = tuning_of(made, folder)
+    runs, to_come = (tuning.catch_up(), tuning.to_come) if tuning else (made.runs, 0)
+    if stored:
         results = record.results_table(folder)
         recorded = set(results["run_id"].to_pylist())
-        changes = list(manifest.differences(made, stored, results))
+        changes = list(manifest.differences(made, runs, stored, results))
     return {
         "name": made.spec.name,
         "out": str(folder),
         "configs": len(made.configurations),
         "seeds": len(made.spec.seeds),
-        "runs": len(made.runs),
-        "missing": sum(run.run_id not in recorded for run in made.runs),
+        "runs": len(runs) + to_come,
+        "missing": sum(run.run_id not in recorded for run in runs) + to_come,
         "changes": changes,
     }
 

@@ -4,13 +4,15 @@ import contextlib
 import os
 import socket
 import sys
+import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from sweeper import resources, run_log
 from sweeper.background import repeating
-from sweeper.job import Job, Run
-from sweeper.progress import Progress
+from sweeper.job import Job
+from sweeper.progress import Feed, Progress
 from sweeper.stopping import Stop
 from sweeper.user_code import Project
 from sweeper.worker import Worker
@@ -19,7 +21,7 @@ from trainables import global_random
 
 def execute(
     job: Job,
-    runs: list[Run],
+    feed: Feed,
     project: Project,
     progress: Progress,
     stop: Stop,
@@ -29,8 +31,11 @@ def execute(
     progress.messages.append(f"In this process, {resources.describe(requests, 1)}")
     worker = Worker(job, project, stop.requested, run_log.echo)
 
+    reporting = threading.Lock()  # a run that has ended is counted before the next is chosen
+
     def report() -> None:
-        progress.update(worker.report())
+        with reporting:
+            progress.update(worker.report())
 
     with (
         contextlib.closing(worker),
@@ -39,9 +44,11 @@ def execute(
         repeating(0.25, report),
         stop.abortable(lambda: not worker.has_unsaved_work),
     ):
-        for run in runs:
-            if stop.reason or progress.common_failure:
+        waiting = deque(progress.unfinished.values())
+        while not stop.reason and not progress.common_failure:
+            if not (waiting := waiting or deque(feed(progress, 1))):
                 break
+            run = waiting.popleft()
             worker.execute(run, requests[run.trainable])
             report()
     report()

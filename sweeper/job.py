@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from analysis.folder import SweepFolder
 from sweeper.resources import Wish
+from sweeper.search.halving import Cutoffs
 
 
 class Run(NamedTuple):
@@ -13,6 +14,8 @@ class Run(NamedTuple):
     trainable: str
     params: dict[str, Any]
     seed: int
+    phase: str = "grid"
+    cutoffs: Cutoffs | None = None
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,12 @@ from analysis.folder import SweepFolder
 from search_spaces import Spec
 from search_spaces.errors import Origin
 from search_spaces.identity import canonical, same
+from sweeper.job import Run
 from sweeper.planning import Plan
 from trainables.builtin import BUILTINS
 
 _OUR_NAMES = {paths.RESULTS, paths.HISTORY, paths.PLAN, paths.RUNS, paths.LOGS}
-_OUR_NAMES |= {paths.CHECKPOINTS, paths.WEIGHTS}
+_OUR_NAMES |= {paths.CHECKPOINTS, paths.WEIGHTS, paths.SEARCHES}
 
 
 def read(folder: SweepFolder) -> dict[str, Any] | None:
@@ -36,26 +37,28 @@ def read(folder: SweepFolder) -> dict[str, Any] | None:
     return None
 
 
-def write(folder: SweepFolder, plan: Plan, earlier: dict[str, Any] | None) -> None:
+def write(
+    folder: SweepFolder, plan: Plan, earlier: dict[str, Any] | None, searches: dict[str, str]
+) -> None:
     earlier = earlier or {}
     spec, project = plan.spec.model_dump(), plan.project.folder
     specs = earlier.get("earlier_specs", [])
     if "spec" in earlier and not same(earlier["spec"], spec):
         specs = [*specs, earlier["spec"]]
-    directions = earlier.get("directions", {})
-    for declaration in plan.declarations.values():
-        directions = directions | declaration.directions
+    objective = {search.metric: search.direction} if (search := plan.spec.search) else {}
     headline = [name for found in plan.declarations.values() for name in found.headline]
     manifest = {
         "name": plan.spec.name,
         "seeds": plan.spec.seeds,
-        "directions": directions | plan.spec.directions,
+        "directions": earlier.get("directions", {}) | plan.directions | objective,
         "headline": list(dict.fromkeys([*plan.spec.directions, *headline])),
         "spec": spec,
         "project": str(project),
         "project_from_here": folder.local and os.path.relpath(project, folder.local),
         "python_objects": list(plan.objects),
         "earlier_specs": specs,
+        "searches": earlier.get("searches", {}) | searches,
+        "searching": list(searches.values()),
     }
     record.write_manifest(folder, manifest)
     record.write_plan(folder, [run.run_id for run in plan.runs])
@@ -95,15 +98,19 @@ def refuse_clashes(plan: Plan, results: pa.Table) -> None:
             raise ValueError(f"{name} is a metric of earlier runs here: rename the parameter")
 
 
-def differences(plan: Plan, manifest: dict[str, Any], results: pa.Table) -> Iterator[str]:
+def differences(
+    plan: Plan, runs: list[Run], manifest: dict[str, Any], results: pa.Table
+) -> Iterator[str]:
     """Sentences on how the plan differs from what the folder holds."""
-    before, now = _flat(manifest["spec"]), _flat(plan.spec.model_dump())
+    specs = manifest["spec"], plan.spec.model_dump()
+    both_search = all(spec.get("search") for spec in specs)
+    before, now = (_flat(spec, both_search) for spec in specs)
     for key in before | now:
         was, new = (canonical(side[key]) if key in side else "not set" for side in (before, now))
         if was != new:
             yield f"the spec has changed: {key} was {was:.200}, and is now {new:.200}"
-    planned = pc.is_in(results["run_id"], pa.array([run.run_id for run in plan.runs]))
-    if others := len(results) - (pc.sum(planned).as_py() or 0):
+    planned = pc.is_in(results["run_id"], pa.array([run.run_id for run in runs], pa.string()))
+    if not plan.spec.search and (others := len(results) - (pc.sum(planned).as_py() or 0)):
         yield f"{others} earlier runs are not part of this spec: they stay, under their own ids"
     done = results.filter(pc.and_(planned, pc.not_equal(results["status"], "failed")))
     stored = zip(done["trainable"].to_pylist(), done["code_hash"].to_pylist(), strict=True)
@@ -113,12 +120,12 @@ def differences(plan: Plan, manifest: dict[str, Any], results: pa.Table) -> Iter
                 f"the code of {name} has changed since {count} finished runs "
                 f"({code_hash}, now {plan.code[name].hash}); they are kept and not run again"
             )
-    yield from _changed_defaults(plan, done)
+    yield from _changed_defaults(plan, runs, done)
 
 
-def _changed_defaults(plan: Plan, done: pa.Table) -> Iterator[str]:
+def _changed_defaults(plan: Plan, runs: list[Run], done: pa.Table) -> Iterator[str]:
     """A run's id leaves out defaults, so a changed one shows only in the stored values."""
-    params = {run.run_id: run.params for run in plan.runs}
+    params = {run.run_id: run.params for run in runs}
     today = [params[run_id] for run_id in done["run_id"].to_pylist()]
     declared = {name: None for found in plan.declarations.values() for name in found.defaults}
     for name in (name for name in declared if name in done.schema.names):
@@ -131,6 +138,8 @@ def _changed_defaults(plan: Plan, done: pa.Table) -> Iterator[str]:
                 yield f"{count} finished runs have {name}={was}, but its default is now {new}"
 
 
-def _flat(spec: dict[str, Any]) -> dict[str, Any]:
+def _flat(spec: dict[str, Any], search_by_key: bool) -> dict[str, Any]:
     flat = {key: value for key, value in spec.items() if key not in ("params", "grid")}
+    if search_by_key:
+        flat |= {f"search.{key}": value for key, value in flat.pop("search").items()}
     return flat | spec["params"] | spec["grid"]

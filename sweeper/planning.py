@@ -1,14 +1,18 @@
 """A spec, with its trainables loaded, as the list of runs that it asks for."""
 
+import contextlib
+import itertools
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from analysis.record import RESERVED_NAMES
+from pydantic import ValidationError
+
+from analysis.record import RESERVED_NAMES, is_test_metric
 from search_spaces import Configuration, Spec, expand, run_id
-from search_spaces.errors import KeyPath
+from search_spaces.errors import KeyPath, suggestion
 from search_spaces.identity import same
 from sweeper import provenance
 from sweeper.display import counted
@@ -33,10 +37,11 @@ class Plan:
 
     @cached_property
     def runs(self) -> list[Run]:
+        """Those of a grid. A search decides on its runs as it goes."""
         return [
             Run(run_id(config.key, seed), config.trainable, config.params, seed)
             for config in self.configurations
-            for seed in self.spec.seeds
+            for seed in (() if self.spec.search else self.spec.seeds)
         ]
 
     @cached_property
@@ -46,7 +51,7 @@ class Plan:
 
     @cached_property
     def parameter_names(self) -> list[str]:
-        return list({name: None for config in self.configurations for name in config.params})
+        return list({n: None for c in self.configurations for n in (*c.params, *c.tuned)})
 
     @cached_property
     def varying(self) -> list[str]:
@@ -57,11 +62,20 @@ class Plan:
             for config in self.configurations
             for name, value in config.params.items()
             if not same(first.setdefault(name, value), value)
-        }
+        }.union(*(config.tuned for config in self.configurations))
         return [name for name in self.parameter_names if name in found]
+
+    @property
+    def directions(self) -> dict[str, str]:
+        declared = (found.directions.items() for found in self.declarations.values())
+        return dict(itertools.chain(*declared, self.spec.directions.items()))
 
     def summary(self) -> str:
         configs, seeds = len(self.configurations), len(self.spec.seeds)
+        if search := self.spec.search:
+            each = f"{counted(search.budget, 'run')} on {counted(seeds, 'seed')}"
+            each += f", then {len(search.confirm_seeds)} to confirm"
+            return f"{self.spec.name}: a search in {counted(configs, 'cell')}, of {each}"
         product = f"{counted(configs, 'configuration')} × {counted(seeds, 'seed')}"
         return f"{self.spec.name}: {product} = {counted(configs * seeds, 'run')}"
 
@@ -84,6 +98,8 @@ class Plan:
         files = []
         for name, declaration in self.declarations.items():
             configs = [config.params for config in self.configurations if config.trainable == name]
+            if self.spec.search:
+                configs = list(_probed(declaration, configs, self.spec.search.probes()))
             with self.project.as_working_directory():
                 files += [file.absolute() for file in declaration.prepare(configs)]
         return list(dict.fromkeys(files))
@@ -126,7 +142,34 @@ def make_plan(spec: Spec, project: Project, may_be_unused: Collection[str] = ())
     for name in RESERVED_NAMES.intersection(plan.parameter_names):
         path = next((at for at, key, _ in spec.assignments() if key == name), ("trainable",))
         raise spec.origin.error(path, f"{name} is a column of every result: rename the parameter")
+    _check_objective(plan)
     return plan
+
+
+def _check_objective(plan: Plan) -> None:
+    search, error = plan.spec.search, plan.spec.origin.error
+    if not search:
+        return
+    declared = plan.directions
+    for goal, path in ((search, ("search",)), (search.prune, ("search", "prune"))):
+        if not goal:
+            continue
+        metric, place = goal.metric, (*path, f"{goal.direction}imize")
+        if is_test_metric(metric) and not search.allow_test:
+            advice = "Use a validation metric, or insist with `allow_test: true`"
+            raise error(place, f"{metric} is a test metric: tuning on it flatters it. {advice}")
+        if declared.get(metric, goal.direction) != goal.direction:
+            raise error(place, f"{metric} is declared as a metric to {declared[metric]}imize")
+        if metric not in declared and all(name in BUILTINS for name in plan.declarations):
+            raise error(place, f"{metric} is no metric to tune for{suggestion(metric, declared)}")
+
+
+def _probed(
+    declaration: Declaration, cells: list[dict[str, Any]], probes: list[dict[str, Any]]
+) -> Iterator[dict[str, Any]]:
+    for cell, probe in itertools.product(cells, probes):
+        with contextlib.suppress(ValidationError):
+            yield declaration.resolve(cell | probe)
 
 
 def declared_names(spec: Spec, project: Project) -> set[str]:

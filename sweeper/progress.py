@@ -10,15 +10,18 @@ from sweeper.job import Outcome, Report, Run
 _FAILURES_SHOWN = 10
 
 
+# Given the progress so far, a search decides on more runs, until this many are unfinished.
+Feed = Callable[["Progress", int], list[Run]]
+
+
 class Progress:
     """Takes reports from any thread. `messages` are for the display to take and print."""
 
-    def __init__(
-        self, todo: list[Run], recorded: Counter[str], label: Callable[[Run], str], probes: int
-    ) -> None:
-        self.counts = recorded.copy()
-        self.total = recorded.total() + len(todo)
-        self.unfinished = {run.run_id: run for run in todo}
+    def __init__(self, recorded: dict[str, str], label: Callable[[Run], str], probes: int) -> None:
+        """`recorded` has the status of each run in the folder that need not be run again."""
+        self.counts: Counter[str] = Counter()
+        self.unfinished: dict[str, Run] = {}
+        self.to_come = 0  # runs that a search has yet to decide on
         self.running: dict[str, int] = {}
         self.messages: deque[str] = deque()
         self.started = time.monotonic()
@@ -31,10 +34,28 @@ class Progress:
         self._since: dict[str, float] = {}
         self._width = 1
         # The runs started first, not those that end first: failures are quicker than successes.
-        nothing_works_yet = recorded.total() == recorded["failed"] and len(todo) > probes
         self._probes: dict[str, str | None] = {}
-        if nothing_works_yet:
-            self._probes = dict.fromkeys(run.run_id for run in todo[:probes])
+        self._probe_count, self._recorded = probes, recorded
+
+    @property
+    def left(self) -> int:
+        return len(self.unfinished) + self.to_come
+
+    @property
+    def total(self) -> int:
+        return self.counts.total() + self.left
+
+    def expect(self, runs: list[Run], to_come: int = 0) -> list[Run]:
+        """Count these runs in, and give those that have to be run."""
+        with self._lock:
+            todo = [run for run in runs if run.run_id not in self._recorded]
+            self.counts.update(self._recorded[r.run_id] for r in runs if r.run_id in self._recorded)
+            self.unfinished |= {run.run_id: run for run in todo}
+            self.to_come = to_come
+            if self.counts.total() == self.counts["failed"]:
+                first = todo[: self._probe_count - len(self._probes)]
+                self._probes |= dict.fromkeys(run.run_id for run in first)
+        return todo
 
     def label(self, run_id: str) -> str:
         run = self.unfinished.get(run_id)
@@ -60,8 +81,7 @@ class Progress:
             return None
         now, mean = time.monotonic(), self._busy_seconds / self._finished_here
         spent = sum(min(now - since, mean) for since in self._since.values())
-        left = len(self.unfinished)
-        return max(0.0, left * mean - spent) / max(1, min(self._width, left))
+        return max(0.0, self.left * mean - spent) / max(1, min(self._width, self.left))
 
     def _count(self, outcome: Outcome) -> None:
         self.counts[outcome.status] += 1
@@ -74,7 +94,8 @@ class Progress:
                 self.messages.append(f"failed: {self.label(outcome.run_id)}: {outcome.error}")
             if outcome.run_id in self._probes:
                 self._probes[outcome.run_id] = _kind(outcome.error or "")
-                if len(set(self._probes.values())) == 1:
+                alike = len(set(self._probes.values())) == 1
+                if alike and len(self._probes) == self._probe_count and self.left > 1:
                     self.common_failure = outcome
         del self.unfinished[outcome.run_id]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from analysis import record
+from analysis import record, search_record
 from analysis.folder import Location, SweepFolder
 from sweeper import lock
 from sweeper.display import clock
@@ -25,12 +25,14 @@ def status(out: Location) -> dict[str, Any]:
     recorded = set(results["run_id"].to_pylist()) if alive else set()
     running = {i: steps for i, steps in driver.get("running", {}).items() if i not in recorded}
     running = running if alive else {}
-    pending = len(planned) - len(results) - len(running)
+    searches = search_record.planned(folder, record.read_manifest(folder))
+    runs = len(planned) + sum(log.to_come for log in searches)
+    pending = runs - len(results) - len(running)
     failed = results.filter(pc.equal(results["status"], "failed")).slice(0, _FAILURES_LISTED)
     return {
         "name": record.describe(everything)["name"],
         "state": "running" if alive else "interrupted" if pending else "finished",
-        "runs": len(planned),
+        "runs": runs,
         **{name: counts[name] for name in record.STATUSES},
         "running": len(running),
         "pending": pending,

@@ -1,9 +1,9 @@
 """Run, resume and retry are one operation: run what the plan asks for and the record lacks."""
 
 import contextlib
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,9 +17,12 @@ from sweeper.display import Display, say
 from sweeper.job import Job, Run
 from sweeper.lock import BEAT_SECONDS, DriverLock
 from sweeper.planning import Plan, running_order
-from sweeper.progress import Progress
+from sweeper.progress import Feed, Progress
 from sweeper.stopping import Stop
 from sweeper.tune import supervisor
+
+if TYPE_CHECKING:
+    from sweeper.search.tuning import Tuning
 
 _TABLE_SECONDS = 60.0
 
@@ -69,11 +72,11 @@ def execute(plan: Plan, folder: SweepFolder, options: Options, stop: Stop) -> En
                 stop.request("another driver, which took the folder over")
 
         with repeating(BEAT_SECONDS, beat):
-            results = _register(plan, folder)
-            job, todo, progress = _what_is_left(plan, folder, results, options.retry_failed)
+            tuning = tuning_of(plan, folder)
+            job, progress = _take_stock(plan, folder, tuning, options.retry_failed)
             try:
-                if todo:
-                    _run(plan, job, todo, options, progress, stop)
+                if progress.left:
+                    _run(plan, job, tuning.feed if tuning else _no_more, options, progress, stop)
             except StorageError as error:
                 stop.request(f"a storage error ({error})")
             if not lock.lost:
@@ -82,47 +85,61 @@ def execute(plan: Plan, folder: SweepFolder, options: Options, stop: Stop) -> En
                 except StorageError as error:
                     say(f"warning: the tables are behind the run files until a resume: {error}")
                     stop.request(f"a storage error ({error})")
-    results = _of_plan(plan, record.results_table(folder))
-    if (failure := progress.common_failure) and progress.unfinished:
+    results = record.results_table(folder)
+    results = results.filter(pc.is_in(results["run_id"], record.read_plan(folder)))
+    for cell in tuning.without_winner() if tuning else ():
+        say(f"warning: the search of {cell} has no winner: no candidate completed all its runs")
+    if (failure := progress.common_failure) and progress.left:
         failed = record.read_run(folder, failure.run_id)
         count = plan.spec.stop_after_failures
         say(f"Stopped early: the first {count} runs all failed alike.\n{failed and failed.error}")
         return Ending(results, None)
-    return Ending(results, stop.reason if progress.unfinished else None)
+    return Ending(results, stop.reason if progress.left else None)
 
 
-def _register(plan: Plan, folder: SweepFolder) -> pa.Table:
-    """Store the plan, say how it differs from the one before, and give the results so far."""
+def tuning_of(plan: Plan, folder: SweepFolder) -> "Tuning | None":
+    if not plan.spec.search:
+        return None
+    from sweeper.search.tuning import Tuning  # a grid need not wait for Optuna to load
+
+    return Tuning(plan, folder)
+
+
+def _no_more(progress: Progress, width: int) -> list[Run]:
+    return []
+
+
+def _take_stock(
+    plan: Plan, folder: SweepFolder, tuning: "Tuning | None", retry_failed: bool
+) -> tuple[Job, Progress]:
+    """Store the plan, say how it differs from the one before, and see what is left to run."""
     folder.remove_partial_files()
-    earlier = manifest.read(folder)
+    spec, searches, earlier = plan.spec, tuning.ids if tuning else {}, manifest.read(folder)
     if earlier is None:
-        manifest.write(folder, plan, None)
-        return record.results_table(folder)
+        manifest.write(folder, plan, None, searches)
     results = record.results_table(folder)
-    manifest.refuse_clashes(plan, results)
-    for difference in manifest.differences(plan, earlier, results):
-        say(f"note: {difference}")
-    manifest.write(folder, plan, earlier)
-    return results
-
-
-def _of_plan(plan: Plan, results: pa.Table) -> pa.Table:
-    return results.filter(pc.is_in(results["run_id"], pa.array([r.run_id for r in plan.runs])))
-
-
-def _what_is_left(
-    plan: Plan, folder: SweepFolder, results: pa.Table, retry_failed: bool
-) -> tuple[Job, list[Run], Progress]:
-    rows = _of_plan(plan, results).select(["run_id", "status", "finished_at"]).to_pylist()
+    rows = results.select(["run_id", "status", "finished_at"]).to_pylist()
     failed = {row["run_id"]: row["finished_at"] for row in rows if row["status"] == "failed"}
     retrying = failed if retry_failed else {}
     settled = {row["run_id"]: row["status"] for row in rows if row["run_id"] not in retrying}
+    runs = tuning.catch_up(retrying) if tuning else plan.runs
+    for run_id in tuning.due if tuning else ():  # a table's row is not enough for a search
+        settled.pop(run_id, None)
+    if earlier is not None:
+        manifest.refuse_clashes(plan, results)
+        for difference in manifest.differences(plan, runs, earlier, results):
+            say(f"note: {difference}")
+        manifest.write(folder, plan, earlier, searches)
+    if tuning:
+        tuning.save()
     checkpoints.remove_those_of(folder, settled.keys() - failed.keys())
 
-    spec, roles = plan.spec, record.describe(results)["roles"]
-    todo = [run for run in plan.runs if run.run_id not in settled]
-    todo = running_order(todo, spec.stop_after_failures)
-    say(plan.summary() + (f", {len(todo):,} to run" if settled else ""))
+    progress = Progress(settled, plan.label, spec.stop_after_failures)
+    progress.expect([run for run in runs if run.run_id in settled])
+    todo = running_order([r for r in runs if r.run_id not in settled], spec.stop_after_failures)
+    progress.expect(todo, tuning.to_come if tuning else 0)
+    say(plan.summary() + (f", {progress.left:,} to run" if progress.counts else ""))
+    roles = record.describe(results)["roles"]
     parameters = [name for name, role in roles.items() if role == "parameter"]
     job = Job(
         folder=folder,
@@ -137,12 +154,11 @@ def _what_is_left(
         keep=spec.keep,
         retries=spec.retries,
     )
-    progress = Progress(todo, Counter(settled.values()), plan.label, spec.stop_after_failures)
-    return job, todo, progress
+    return job, progress
 
 
 def _run(
-    plan: Plan, job: Job, todo: list[Run], options: Options, progress: Progress, stop: Stop
+    plan: Plan, job: Job, feed: Feed, options: Options, progress: Progress, stop: Stop
 ) -> None:
     data: list[Path] = []
     bundle.use_its_data()
@@ -150,11 +166,11 @@ def _run(
         data = plan.prepare_data()
     if stop.reason:
         return
-    tabled = len(progress.unfinished)
+    tabled = progress.left
 
     def refresh_tables() -> None:
         nonlocal tabled
-        if tabled != (tabled := len(progress.unfinished)) and not stop.reason:
+        if tabled != (tabled := progress.left) and not stop.reason:
             with contextlib.suppress(OSError):
                 record.write_tables(job.folder)
 
@@ -164,7 +180,7 @@ def _run(
         repeating(_TABLE_SECONDS, refresh_tables, max_share=0.02),
     ):
         if options.in_process:
-            in_process.execute(job, todo, plan.project, progress, stop, display.give_up_terminal)
+            in_process.execute(job, feed, plan.project, progress, stop, display.give_up_terminal)
         else:
             cluster = supervisor.Cluster(options.address, options.wait_for_nodes, options.upload)
-            supervisor.execute(plan, job, todo, data, cluster, progress, stop)
+            supervisor.execute(plan, job, feed, data, cluster, progress, stop)

@@ -68,7 +68,8 @@ class Worker:
                     metrics = attempt.train(self._ready(run.trainable, request))
                 if metrics is None:
                     return None
-                record = attempt.record("diverged" if has_diverged(metrics) else "completed")
+                ended: Status = "pruned" if attempt.pruned else "completed"
+                record = attempt.record("diverged" if has_diverged(metrics) else ended)
                 record.metrics = metrics
             except StorageError:
                 raise
@@ -108,6 +109,7 @@ class _Attempt:
     def __init__(self, worker: Worker, run: Run) -> None:
         self.run, self._worker, self._job = run, worker, worker.job
         self.checkpoints = Checkpoints(self._job.folder, run.run_id)
+        self.pruned = False
         self._training: Training | None = None
         self._code_hashes = [self._job.code_hashes[run.trainable]]
         self._started = self._saved_at = time.monotonic()
@@ -124,6 +126,9 @@ class _Attempt:
         self._saved_at = time.monotonic()
         while (metrics := training.step()) is not None:
             self._refuse_clashes(metrics)
+            if self.run.cutoffs and self.run.cutoffs.prunes(self.steps, metrics):
+                self.pruned = True
+                return training.latest()
             stopping = self._worker.should_stop()
             if stopping or time.monotonic() - self._saved_at >= self._job.checkpoint_every:
                 self._save(training)
@@ -216,7 +221,8 @@ def new_record(job: Job, run: Run, status: Status) -> RunRecord:
         "code_hash": job.code_hashes[run.trainable],
         "versions": ", ".join(map(" ".join, provenance.versions().items())),
     }
-    return RunRecord(run.run_id, run.trainable, run.seed, status, run.params, provenance=origin)
+    known = run.run_id, run.trainable, run.seed, status, run.params
+    return RunRecord(*known, phase=run.phase, provenance=origin)
 
 
 def finished_record(job: Job, run: Run) -> RunRecord | None:

@@ -48,6 +48,13 @@ class Declaration:
         dropped = config.inapplicable() if self._has_conditions else None
         return config.model_dump(mode="json", exclude=dropped)
 
+    def warm_up(self, params: dict[str, Any]) -> int:
+        """The steps before a configuration's metrics say anything about how it will end."""
+        if self.model is None or not hasattr(self.model, "warm_up"):
+            return 0
+        config: Any = self.model.model_validate(params)
+        return int(config.warm_up())
+
     def prepare(self, configs: list[dict[str, Any]]) -> list[Path]:
         """Get data ready once, before any run. Returns the files that other nodes will need."""
         prepare = getattr(self.model, "prepare", None)

@@ -54,10 +54,13 @@ class Training:
         self.history.append(metrics)
         return metrics
 
+    def latest(self) -> Metrics:
+        return {name: value for step in self.history for name, value in step.items()}
+
     def finish(self) -> Metrics:
         """The last value of each step metric, overlaid with what the trainable ends with."""
         final = self._model.evaluate() if self.resumable else self._returned
-        metrics = {name: value for step in self.history for name, value in step.items()}
+        metrics = self.latest()
         if final is not None or not self.history:
             metrics |= _metrics(final, "evaluate()" if self.resumable else "the trainable")
         return metrics

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sweeper.cli import clusters, inspecting, results, running
+from sweeper.cli import clusters, inspecting, results, running, searching
 from sweeper.cli.options import BAD_INPUT, INTERRUPTED
 from sweeper.version import __version__
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     epilog="Exit status: 0 done, 1 some runs failed, 2 bad input, 3 interrupted and resumable.",
 )
-for commands in (running, inspecting, clusters, results):
+for commands in (running, inspecting, clusters, results, searching):
     commands.register(app)
 
 

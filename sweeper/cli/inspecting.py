@@ -39,7 +39,8 @@ def plan(
         say(f"note: {change}")
     print(made.summary())
     for config in made.configurations[:_CONFIGS_SHOWN]:
-        print(f"  {made.label(config)}")
+        tuned = f", tuning {', '.join(config.tuned)}" if config.tuned else ""
+        print(f"  {made.label(config)}{tuned}")
     if found["configs"] > _CONFIGS_SHOWN:
         print(f"  and {found['configs'] - _CONFIGS_SHOWN:,} more")
     print(f"{counted(found['missing'], 'run')} missing from {found['out']}")

@@ -79,6 +79,8 @@ def report(
     ignore: opt.Ignore = None,
 ) -> None:
     """Write one HTML file with tables, comparisons, plots, failures and provenance."""
+    from analysis.record import holds_search
+
     if out.suffix.lower() not in (".html", ".htm"):
         raise analysis.AnalysisError("--out must end in .html")
     frame = opt.read(sources, ignore)
@@ -90,6 +92,7 @@ def report(
         frame,
         out,
         history=history,
+        searches=list(filter(holds_search, sources)),
         metric=metric,
         by=by,
         baseline=baseline,

@@ -106,6 +106,8 @@ def _conclude(sweep: Callable[[], "pd.DataFrame"]) -> None:
         raise typer.Exit(INTERRUPTED) from None
     out, counts = results.attrs["sweeper"]["out"], results["status"].value_counts()
     if counts.get("failed", 0) < len(results):
+        if (results["phase"] != "grid").any():
+            print(analysis.render(analysis.winners(out), "terminal"), end="\n\n")
         print(analysis.render(analysis.overview(results), "terminal"), flush=True)
     say(", ".join(f"{count:,} {status}" for status, count in counts.items()) + f". Results: {out}")
     if "failed" in counts:

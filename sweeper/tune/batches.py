@@ -1,7 +1,7 @@
 """Deal runs into Tune trials. A long run is a trial of its own, and short ones share one."""
 
 from collections import Counter, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from textwrap import indent
 
 from analysis.record import write_run
@@ -22,10 +22,18 @@ class Batch:
         return self  # Tune copies a trial's config several times
 
 
+@dataclass
+class Queue:
+    """Filled by another thread. A search adds runs as results come in."""
+
+    runs: deque[Run] = field(default_factory=deque)
+    closed: bool = False
+
+
 class Batches:
-    def __init__(self, job: Job, runs: list[Run], requests: dict[str, Request], slots: int) -> None:
+    def __init__(self, job: Job, queue: Queue, requests: dict[str, Request], slots: int) -> None:
         self._job, self._requests, self._slots = job, requests, slots
-        self._waiting = deque(runs)
+        self._queue, self._waiting = queue, queue.runs
         self._dealt: dict[str, dict[str, Run]] = {}  # by trial: its unfinished runs, in order
         self._running: dict[str, dict[str, int]] = {}
         self._deaths: Counter[str] = Counter()
@@ -33,7 +41,7 @@ class Batches:
         self._seconds = 0.0
 
     def all_done(self) -> bool:
-        return not self._waiting and not self._dealt
+        return self._queue.closed and not self._waiting and not self._dealt
 
     def take(self, trial_id: str) -> Batch | None:
         if not self._waiting:

@@ -17,7 +17,7 @@ from analysis.folder import StorageError
 from sweeper import resources
 from sweeper.resources import Request
 from sweeper.tune import preflight, private_ray
-from sweeper.tune.batches import Batches
+from sweeper.tune.batches import Batches, Queue
 from sweeper.tune.order import Order
 from sweeper.tune.trial import BatchTrial
 
@@ -80,12 +80,31 @@ class _BatchSearcher(tune.search.Searcher):
             pass
 
 
+class _SpareStartingActors(tune.schedulers.FIFOScheduler):
+    """Tune gives a freed actor to the trial chosen here, and kills the one it had starting.
+
+    The oldest trials are those whose actors are starting. Were they chosen, as by default, a free
+    slot would never fill while runs end more often than an actor takes to start.
+    """
+
+    def __init__(self, slots: int) -> None:
+        super().__init__()
+        self._slots = slots
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        live = tune_controller.get_live_trials()
+        pending = [t for t in tune_controller.get_trials() if t in live and t.status == t.PENDING]
+        starting = max(0, self._slots - (len(live) - len(pending)) - 1)
+        return pending[min(starting, len(pending) - 1)] if pending else None
+
+
 def main() -> None:
     connection = Connection(int(sys.argv[1]))
     order: Order = connection.recv()
-    stop = threading.Event()
+    stop, queue = threading.Event(), Queue()
     vital: list[psutil.Process] = []
-    threading.Thread(target=_watch, args=(connection, order, stop, vital), daemon=True).start()
+    watched = connection, order, queue, stop, vital
+    threading.Thread(target=_watch, args=watched, daemon=True).start()
     try:
         _connect(order)
         # Ray Jobs and Slurm signal every process; the supervisor decides when this one ends.
@@ -100,9 +119,9 @@ def main() -> None:
         return connection.send(("refused", str(error)))
     slots = max(sum(node.slots(r) for node in nodes.values()) for r in requests.values())
     where = f"On {len(nodes)} Ray node{'s' * (len(nodes) > 1)}" if order.address else "On Ray"
-    connection.send(("training", f"{where}, {resources.describe(requests, slots)}"))
+    connection.send(("training", f"{where}, {resources.describe(requests, slots)}", slots))
     try:
-        _fit(order, requests, slots, connection, stop)
+        _fit(order, queue, requests, slots, connection, stop)
     except StorageError as error:
         return connection.send(("storage", str(error)))
     if order.address:
@@ -136,6 +155,7 @@ def _allowed_cpus() -> int | None:
 
 def _fit(
     order: Order,
+    queue: Queue,
     requests: dict[str, Request],
     slots: int,
     connection: Connection,
@@ -143,13 +163,14 @@ def _fit(
 ) -> None:
     waiting = max(slots, _AUTOSCALER_DEMAND if order.wait_for_nodes else 1)
     os.environ.update(_TUNE_SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(waiting))
-    batches = Batches(order.job, order.runs, requests, max(slots, waiting))
+    batches = Batches(order.job, queue, requests, waiting)
     relay = _Relay(batches, connection, stop)
     trial = tune.with_parameters(BatchTrial, job=order.job, path=order.search_path)
     tune.Tuner(
         tune.with_resources(trial, lambda config: config["batch"].request._asdict()),
         tune_config=tune.TuneConfig(
             search_alg=_BatchSearcher(batches),
+            scheduler=_SpareStartingActors(waiting),
             num_samples=-1,
             reuse_actors=True,
             trial_dirname_creator=lambda trial: str(trial.trial_id),
@@ -170,15 +191,22 @@ def _fit(
 
 
 def _watch(
-    connection: Connection, order: Order, stop: threading.Event, vital: list[psutil.Process]
+    connection: Connection,
+    order: Order,
+    queue: Queue,
+    stop: threading.Event,
+    vital: list[psutil.Process],
 ) -> None:
-    """Take a stop from the supervisor. If it or the local Ray dies, leave nothing behind."""
+    """Take runs and a stop from the supervisor. If it or the local Ray dies, leave nothing."""
     try:
         with contextlib.suppress(psutil.Error):
             while all(process.status() != psutil.STATUS_ZOMBIE for process in vital):
-                if connection.poll(0.2):
-                    connection.recv()
-                    stop.set()
+                match connection.poll(0.2) and connection.recv():
+                    case ("runs", runs, last):
+                        queue.runs.extend(runs)
+                        queue.closed = last
+                    case "stop":
+                        stop.set()
         print("the raylet or the GCS server has died", flush=True)
     except (EOFError, OSError):
         private_ray.kill_session(os.getpid())

@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from sweeper.job import Job, Run
+from sweeper.job import Job
 
 
 @dataclass(frozen=True)
 class Order:
     job: Job
-    runs: list[Run]
     scratch: Path
     address: str | None  # None starts a private Ray
     wait_for_nodes: bool

@@ -22,9 +22,9 @@ import cloudpickle
 from analysis.folder import RUNS, StorageError
 from sweeper import names
 from sweeper.cluster import bundle
-from sweeper.job import Job, Report, Run
+from sweeper.job import Job, Report
 from sweeper.planning import Plan
-from sweeper.progress import Progress
+from sweeper.progress import Feed, Progress
 from sweeper.stopping import Stop
 from sweeper.tune import private_ray
 from sweeper.tune.order import Order
@@ -48,7 +48,7 @@ class _RayDied(Exception):
 def execute(
     plan: Plan,
     job: Job,
-    runs: list[Run],
+    feed: Feed,
     data: list[Path],
     cluster: Cluster,
     progress: Progress,
@@ -67,13 +67,12 @@ def execute(
             job = dataclasses.replace(job, project=project)
 
         crashes = 0
-        while runs and not stop.reason:
+        while (left := progress.left) and not stop.reason:
             try:
-                return _supervise(job, runs, staged, cluster, progress, stop)
+                return _supervise(job, feed, staged, cluster, progress, stop)
             except _RayDied as death:
                 _catch_up(job, progress)
-                left = [run for run in runs if run.run_id in progress.unfinished]
-                crashes, runs = 1 if len(left) < len(runs) else crashes + 1, left
+                crashes = 1 if progress.left < left else crashes + 1
                 if crashes > job.retries:
                     stop.request(f"Ray, which keeps dying. Its last words:\n{death}")
                 elif not stop.reason:
@@ -81,7 +80,7 @@ def execute(
 
 
 def _supervise(
-    job: Job, runs: list[Run], staged: Path | None, cluster: Cluster, progress: Progress, stop: Stop
+    job: Job, feed: Feed, staged: Path | None, cluster: Cluster, progress: Progress, stop: Stop
 ) -> None:
     # Ray's sockets go in here, and a socket's path may not be much longer than 100 bytes.
     base = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
@@ -90,14 +89,14 @@ def _supervise(
         scratch = Path(name)
         search_path = [] if cluster.address else [os.path.abspath(entry) for entry in sys.path]
         address, wait = cluster.address, cluster.wait_for_nodes
-        order = Order(job, runs, scratch, address, wait, staged, search_path)
+        order = Order(job, scratch, address, wait, staged, search_path)
         connection, childs_end = Pipe()
         with connection, childs_end:
             child = _start(order, childs_end)
             childs_end.close()
             try:
                 connection.send(order)
-                _relay(connection, order, progress, stop)
+                _relay(connection, order, feed, progress, stop)
             except (EOFError, ConnectionError):
                 output = (scratch / "driver.log").read_text(errors="replace")
                 raise _RayDied("\n".join(output.splitlines()[-15:])) from None
@@ -128,17 +127,27 @@ def _start(order: Order, connection: Connection) -> subprocess.Popen[bytes]:
         )
 
 
-def _relay(connection: Connection, order: Order, progress: Progress, stop: Stop) -> None:
-    """Pass news up and a stop down, until the child has ended or its time is up."""
+def _relay(
+    connection: Connection, order: Order, feed: Feed, progress: Progress, stop: Stop
+) -> None:
+    """Pass runs and a stop down and news up, until the child has ended or its time is up."""
     patience = _CONNECT_SECONDS if order.address else _START_SECONDS
     connect_by = time.monotonic() + patience + _upload_seconds(order.bundle)
-    training = told_to_stop = False
+    slots: int | None = None  # known once training starts
+    told_to_stop, closed = False, not progress.to_come
+    connection.send(("runs", list(progress.unfinished.values()), closed))
     while stop.overdue_by() < _PAST_GRACE_SECONDS:
         if (stop.reason or progress.common_failure) and not told_to_stop:
-            if not training:
+            if slots is None:
                 return
             connection.send("stop")
             told_to_stop = True
+        if slots is not None and not closed and not told_to_stop and not connection.poll():
+            # A few wait in line, or Tune would let go of an actor that has just finished.
+            busy = max(slots, len(progress.running))
+            more = feed(progress, busy + 1 + busy // 4)
+            if (closed := not progress.to_come) or more:
+                connection.send(("runs", more, closed))
         if time.monotonic() > connect_by:
             where = f"at {order.address}" if order.address else "on this machine"
             raise ValueError(f"Ray {where} did not answer within {patience:.0f} s")
@@ -149,8 +158,7 @@ def _relay(connection: Connection, order: Order, progress: Progress, stop: Stop)
                 progress.update(report)
             case ("connected",):
                 connect_by = float("inf")
-            case ("training", str(how)):
-                training = True
+            case ("training", str(how), int(slots)):
                 progress.messages.append(how)
             case ("refused", str(why)):
                 raise ValueError(why)

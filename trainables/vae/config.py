@@ -72,6 +72,10 @@ class SharedConfig(BaseModel):
             names |= {"pseudo_dim", "pseudo_std", "pseudo_centres"}
         return names
 
+    def warm_up(self) -> int:
+        """While beta rises, the validation loss misleads."""
+        return self.warmup_epochs
+
     @classmethod
     def prepare(cls, configs: list[dict[str, Any]]) -> list[Path]:
         """Make ready the datasets that these configurations need, and return their files."""

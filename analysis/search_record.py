@@ -1,0 +1,65 @@
+"""What the record holds of a search: for each grid cell, its proposals and the runs started."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from analysis.folder import SEARCHES, RecordError, SweepFolder
+
+
+class Ticket(NamedTuple):
+    """A run that the search has decided on. It is stored before the run starts."""
+
+    run_id: str
+    candidate: int
+    seed: int
+    cutoffs: list[list[float]]  # [step, the worst loss that goes on from there]
+    best: float | None  # the incumbent's mean objective at the time
+
+
+@dataclass
+class SearchLog:
+    search_id: str
+    trainable: str
+    params: dict[str, Any]  # the cell's
+    space: dict[str, dict[str, list[Any]]]  # the ranges that apply to it, as in the spec
+    objective: str
+    direction: str
+    seeds: list[int] = field(default_factory=list)
+    candidates: list[dict[str, Any]] = field(default_factory=list)  # each one's proposed values
+    draws: int = 0  # from the sampler, with those that were repeats or could not be used
+    exhausted: bool = False  # the space has no point left to propose
+    tickets: list[Ticket] = field(default_factory=list)
+    winner: int | None = None  # so far, while there are no `confirming` runs
+    confirming: list[str] = field(default_factory=list)
+    to_come: int = 0  # runs that are not decided on yet, at most
+
+    def run_ids(self) -> list[str]:
+        return [ticket.run_id for ticket in self.tickets] + self.confirming
+
+
+def write(folder: SweepFolder, log: SearchLog) -> None:
+    folder.write_json(f"{SEARCHES}/{log.search_id}.json", vars(log))
+
+
+def read(folder: SweepFolder, search_id: str) -> SearchLog | None:
+    name = f"{SEARCHES}/{search_id}.json"
+    if (fields := folder.read_json(name)) is None:
+        return None
+    try:
+        return SearchLog(**fields | {"tickets": [Ticket(*row) for row in fields["tickets"]]})
+    except (TypeError, KeyError) as error:
+        raise RecordError(f"{name} in {folder} is damaged: {error}") from error
+
+
+def latest(folder: SweepFolder, manifest: dict[str, Any]) -> list[SearchLog]:
+    """The last search of every cell that was ever tuned here."""
+    return _read_all(folder, list(manifest.get("searches", {}).values()))
+
+
+def planned(folder: SweepFolder, manifest: dict[str, Any]) -> list[SearchLog]:
+    """The searches that the latest spec asks for."""
+    return _read_all(folder, manifest.get("searching", []))
+
+
+def _read_all(folder: SweepFolder, search_ids: list[str]) -> list[SearchLog]:
+    return [log for search_id in search_ids if (log := read(folder, search_id))]

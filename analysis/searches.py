@@ -1,0 +1,195 @@
+"""What a search found: its winners, its progress, and which parameters mattered."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import optuna
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from optuna.trial import FrozenTrial, TrialState
+
+from analysis import canvas, record, search_record, stats
+from analysis.errors import AnalysisError, check_probability
+from analysis.folder import Location, SweepFolder
+from analysis.search_record import SearchLog
+from analysis.studies import OptunaSpace, new_study
+from analysis.summaries import key_names
+from analysis.text import ABSENCES, ARROWS, describe, percent
+
+Row = dict[str, Any]
+_MIN_FOR_IMPORTANCES = 10
+
+
+@dataclass(frozen=True)
+class _Cell:
+    log: SearchLog
+    keys: Row  # what tells it from the other cells
+    rows: dict[str, Row]  # the sweep's finished runs, by id
+
+    @property
+    def name(self) -> str:
+        return describe(self.keys) or self.log.trainable
+
+    def runs_of(self, candidate: int | None) -> list[Row]:
+        tickets = (t for t in self.log.tickets if t.candidate == candidate)
+        return [self.rows[t.run_id] for t in tickets if t.run_id in self.rows]
+
+    def values(self, rows: list[Row]) -> list[float]:
+        found = (row.get(self.log.objective) for row in rows if row["status"] == "completed")
+        return [float(value) for value in found if isinstance(value, int | float)]
+
+    def winner(self, level: float) -> Row:
+        log = self.log
+        confirming = [self.rows.get(run_id, {"status": "missing"}) for run_id in log.confirming]
+        searched = self.values([r for r in self.runs_of(log.winner) if r["seed"] in log.seeds])
+        confirmed = self.values(confirming)
+        n = np.array([len(confirmed)])
+        (mean,), std = stats.moments(np.array(confirmed, float), n)
+        (half,) = stats.t_half_width(std, n, level)
+        estimate = fmean(searched) if searched else math.nan
+        return {
+            "candidates": len(log.candidates),
+            "runs": len(log.tickets),
+            "search_n": len(searched),
+            "search_mean": estimate,
+            "n": len(confirmed),
+            "mean": mean,
+            "ci_low": mean - half,
+            "ci_high": mean + half,
+            "gap": (mean - estimate) * (1 if log.direction == "min" else -1),
+            **{name: sum(row["status"] == name for row in confirming) for name in ABSENCES},
+            "metric": log.objective,
+        }
+
+    def trials(self, first_seed_only: bool = False) -> list[FrozenTrial]:
+        space, trials = OptunaSpace(self.log.space), []
+        for index, values in enumerate(self.log.candidates):
+            rows = self.runs_of(index)[: 1 if first_seed_only else None]
+            found, state, value = self.values(rows), TrialState.FAIL, None
+            if not rows:
+                continue
+            if len(found) == len(rows):
+                state, value = TrialState.COMPLETE, fmean(found)
+            elif rows[-1]["status"] == "pruned":
+                state = TrialState.PRUNED
+            about = {"seeds": len(rows), "run_ids": [row["run_id"] for row in rows]}
+            about |= {"winner": index == self.log.winner}
+            trial = space.trial(values, state, value=value, user_attrs=about)
+            ended = [datetime.fromisoformat(row["finished_at"]).astimezone() for row in rows]
+            trial.datetime_start = (ended[0] - timedelta(seconds=rows[0]["duration"])).replace(
+                tzinfo=None
+            )
+            trial.datetime_complete = max(ended).replace(tzinfo=None)
+            trials.append(trial)
+        return trials
+
+    def study(self, first_seed_only: bool = False, **options: Any) -> optuna.Study:
+        direction = f"{self.log.direction}imize"
+        return new_study(self.trials(first_seed_only), direction=direction, **options)
+
+
+def _cells(source: Location) -> list[_Cell]:
+    folder = SweepFolder(source)
+    logs = search_record.latest(folder, record.read_manifest(folder))
+    if not logs:
+        raise AnalysisError(f"{source} holds no search; for the best of a grid, use `select`")
+    table = record.results_table(folder)
+    wanted = {"run_id", "seed", "status", "finished_at", "duration"} | {g.objective for g in logs}
+    rows = table.select([name for name in table.schema.names if name in wanted]).to_pylist()
+    by_id = {row["run_id"]: row for row in rows}
+    settings = [{"trainable": log.trainable} | log.params for log in logs]
+    names = dict.fromkeys(name for setting in settings for name in setting)
+    varying = [n for n in names if len({repr(s[n]) for s in settings if n in s}) > 1]
+    return [
+        _Cell(log, {name: setting.get(name) for name in varying}, by_id)
+        for log, setting in zip(logs, settings, strict=True)
+    ]
+
+
+def _framed(keys: list[Row], numbers: list[Row], caption: str) -> pd.DataFrame:
+    left, right = pd.DataFrame(keys, range(len(keys))), pd.DataFrame(numbers)
+    left = left.rename(columns=key_names(left.columns, right.columns))
+    frame = pd.concat([left, right], axis=1)
+    frame.attrs = {"caption": caption, "keys": list(left.columns)}
+    return frame
+
+
+def winners(source: Location, *, level: float = 0.95) -> pd.DataFrame:
+    """Each cell's best candidate: its tuned values, and its objective in the search and after."""
+    check_probability("level", level)
+    cells = _cells(source)
+    tuned = [{} if c.log.winner is None else c.log.candidates[c.log.winner] for c in cells]
+    caption = (
+        f"{', '.join(dict.fromkeys(cell.log.objective for cell in cells))} of each winner. "
+        "search_mean: on the seeds that chose it. mean: on n fresh seeds, with its "
+        f"{percent(level)} Student-t interval. gap: by how much that is worse."
+    )
+    if unfinished := sum(bool(cell.log.to_come) for cell in cells):
+        caption += (
+            f" {unfinished} of {len(cells)} searches have not ended: these are leaders so far."
+        )
+    keys = [cell.keys | values for cell, values in zip(cells, tuned, strict=True)]
+    return _framed(keys, [cell.winner(level) for cell in cells], caption)
+
+
+def importances(source: Location) -> pd.DataFrame:
+    """Each tuned parameter's share in what sets the best candidates apart."""
+    keys, numbers = [], []
+    for cell in _cells(source):
+        study = cell.study(first_seed_only=True)
+        if len(study.get_trials(False, [TrialState.COMPLETE])) < _MIN_FOR_IMPORTANCES:
+            continue
+        with warnings.catch_warnings(action="ignore"):
+            shares = optuna.importance.get_param_importances(study)
+        keys += [cell.keys] * len(shares)
+        numbers += [{"parameter": name, "importance": share} for name, share in shares.items()]
+    if not numbers:
+        raise AnalysisError(
+            f"importances need {_MIN_FOR_IMPORTANCES} completed candidates in a cell"
+        )
+    caption = (
+        "PED-ANOVA on each candidate's first seed. Shares add up to 1 in a cell, and are rough."
+    )
+    return _framed(keys, numbers, caption)
+
+
+def optuna_studies(source: Location, storage: str | None = None) -> list[optuna.Study]:
+    """One study per cell, with a trial per candidate. Its value is the mean over its seeds."""
+    studies = []
+    for cell in _cells(source):
+        if cell.log.space:
+            name = f"{cell.name} ({cell.log.search_id[:6]})"
+            studies.append(cell.study(storage=storage, study_name=name))
+            studies[-1].set_user_attr("objective", cell.log.objective)
+    return studies
+
+
+def plot_search(source: Location, *, level: float = 0.95) -> Figure:
+    """Best so far against the runs spent, and at the end the winner on fresh seeds."""
+    cells = [cell for cell in _cells(source) if cell.log.tickets]
+    if not 0 < len(cells) <= len(canvas.COLOURS) * 3:
+        raise AnalysisError(f"the plot shows 1 to {canvas.MOST_LINES} searches, not {len(cells)}")
+    goals = (cell.log.objective + ARROWS[cell.log.direction] for cell in cells)
+    axes, legend = canvas.new_axes("runs", ", ".join(dict.fromkeys(goals))), []
+    longest = max(len(cell.log.tickets) for cell in cells)
+    for index, cell in enumerate(cells):
+        dashes, colour = divmod(index, len(canvas.COLOURS))
+        style: Row = {"color": canvas.COLOURS[colour]}
+        winner = cell.winner(level)
+        best = np.array([*(t.best for t in cell.log.tickets), winner["search_mean"]], float)
+        (line,) = axes.step(range(len(best)), best, ["-", "--", ":"][dashes], where="post", **style)
+        half = winner["ci_high"] - winner["mean"]
+        axes.errorbar(longest * (1.04 + 0.02 * index), winner["mean"], half, fmt="o", **style)
+        legend.append((line, cell.name if len(cells) > 1 else ""))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    caption = (
+        "Lines: the incumbent's mean over its seeds so far, which can worsen as it gets more. "
+        f"Points: the winner on fresh seeds, with its {percent(level)} Student-t interval."
+    )
+    return canvas.finish(axes, [caption], legend)

@@ -1,0 +1,58 @@
+"""A search's ranges and candidates in Optuna's terms."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.trial import FrozenTrial, TrialState
+
+
+class OptunaSpace:
+    """Optuna takes only plain choices, so lists, mappings and mixtures go to it as JSON text."""
+
+    def __init__(self, space: Mapping[str, Mapping[str, list[Any]]]) -> None:
+        self.distributions: dict[str, BaseDistribution] = {}
+        self._as_text: set[str] = set()
+        for name, extent in space.items():
+            ((kind, values),) = extent.items()
+            if kind == "choice":
+                types = set(map(type, values))
+                if not (types <= {int, float} or types <= {str, bool, type(None)}):
+                    self._as_text.add(name)
+                self.distributions[name] = CategoricalDistribution(
+                    [self._to_optuna(name, value) for value in values]
+                )
+            else:
+                numbers = IntDistribution if kind.endswith("int") else FloatDistribution
+                self.distributions[name] = numbers(values[0], values[1], log=kind.startswith("log"))
+
+    def values(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        return {k: json.loads(v) if k in self._as_text else v for k, v in params.items()}
+
+    def trial(self, values: Mapping[str, Any], state: TrialState, **more: Any) -> FrozenTrial:
+        params = {name: self._to_optuna(name, value) for name, value in values.items()}
+        return optuna.trial.create_trial(
+            state=state, params=params, distributions=self.distributions, **more
+        )
+
+    def _to_optuna(self, name: str, value: Any) -> Any:
+        return json.dumps(value, sort_keys=True) if name in self._as_text else value
+
+
+def new_study(trials: Iterable[FrozenTrial] = (), **options: Any) -> optuna.Study:
+    """`optuna.create_study`, without its announcement."""
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        study = optuna.create_study(**options)
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+    study.add_trials(trials)
+    return study

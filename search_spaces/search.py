@@ -1,0 +1,155 @@
+"""The spec's `search` block: what to tune in each grid cell, for what, and for how long."""
+
+import builtins
+import json
+import math
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
+
+from search_spaces.identity import canonical
+
+MAX_BUDGET = 2_000
+FIRST_CONFIRM_SEED = 10_000
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+STRICT = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+def _fresh_seeds(count: int) -> list[int]:
+    return list(range(FIRST_CONFIRM_SEED, FIRST_CONFIRM_SEED + count))
+
+
+class Range(BaseModel):
+    """The values of one parameter. Both ends are included."""
+
+    model_config = STRICT
+
+    choice: list[Any] | None = Field(default=None, min_length=1)
+    uniform: list[float] | None = None
+    log_uniform: list[float] | None = None
+    log_int: list[builtins.int] | None = None
+    int: list[builtins.int] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named(cls, value: Any) -> Any:
+        if not isinstance(value, dict | cls):
+            raise ValueError(
+                "write it as {log_uniform: [1e-4, 1e-2]}, {choice: [a, b]} or the like"
+            )
+        return value
+
+    @model_serializer
+    def _as_written(self) -> dict[str, list[Any]]:
+        return {self.kind: self.values}
+
+    @model_validator(mode="after")
+    def _one_usable_range(self) -> Self:
+        if sum(values is not None for _, values in self) != 1:
+            raise ValueError(f"give one of {', '.join(type(self).model_fields)}")
+        values = self.values
+        if self.kind == "choice":
+            if len({json.dumps(v, default=repr) for v in values}) < len(values):
+                raise ValueError("a choice is given twice")
+        elif len(values) != 2 or values[0] >= values[1]:
+            raise ValueError("a range is [low, high], with low below high")
+        elif self.kind.startswith("log") and values[0] <= 0:
+            raise ValueError("a logarithmic range must be above 0")
+        return self
+
+    @property
+    def kind(self) -> str:
+        return next(name for name, values in self if values is not None)
+
+    @property
+    def values(self) -> list[Any]:
+        """The choices, or the two ends."""
+        return list(getattr(self, self.kind))
+
+    def rounded(self, value: float) -> float:
+        """To about a thousandth of the range: further digits would only clutter the tables."""
+        low, high = self.values
+        scale = min(value, high - low) if self.kind == "log_uniform" else high - low
+        return float(min(high, max(low, round(value, 2 - math.floor(math.log10(scale / 1.001))))))
+
+
+class _Goal(BaseModel):
+    model_config = STRICT
+
+    minimize: str | None = Field(default=None, min_length=1)
+    maximize: str | None = Field(default=None, min_length=1)
+
+    @model_validator(mode="after")
+    def _one_direction(self) -> Self:
+        if self.minimize and self.maximize:
+            raise ValueError("give minimize or maximize, not both")
+        return self
+
+    @property
+    def metric(self) -> str:
+        return self.minimize or self.maximize or ""
+
+    @property
+    def direction(self) -> Literal["min", "max"]:
+        return "min" if self.minimize else "max"
+
+    @property
+    def sign(self) -> int:
+        """What makes a loss of the metric."""
+        return 1 if self.minimize else -1
+
+
+class Prune(_Goal):
+    """Successive halving, by a step metric. That is the search's objective, unless named here."""
+
+    grace: int = Field(ge=1)
+    factor: int = Field(default=3, ge=2, le=10)
+
+
+class Search(_Goal):
+    space: dict[str, Range] = Field(min_length=1)
+    budget: int = Field(ge=1, le=MAX_BUDGET)
+    confirm_seeds: list[Seed] = Field(default_factory=lambda: _fresh_seeds(5), min_length=1)
+    sampler: Literal["tpe", "random", "qmc"] = "tpe"
+    sampler_seed: Seed = 0
+    prune: Prune | None = None
+    allow_test: bool = False
+
+    @field_validator("confirm_seeds", mode="before")
+    @classmethod
+    def _count_or_list(cls, value: Any) -> Any:
+        if type(value) is int:
+            if not 1 <= value <= MAX_BUDGET:
+                raise ValueError(f"a count of seeds must be from 1 to {MAX_BUDGET:,}")
+            return _fresh_seeds(value)
+        return value
+
+    @model_validator(mode="after")
+    def _has_objective(self) -> Self:
+        if not self.metric:
+            raise ValueError("name the objective with minimize or maximize")
+        if self.prune and not self.prune.metric:
+            goal = {"minimize": self.minimize, "maximize": self.maximize}
+            self.prune = self.prune.model_copy(update=goal)
+        return self
+
+    def probes(self) -> list[dict[str, Any]]:
+        """A first point, then that point with each choice and each end in turn."""
+        first = {name: extent.values[0] for name, extent in self.space.items()}
+        others = [(n, value) for n, extent in self.space.items() for value in extent.values[1:]]
+        return [first, *(first | {name: value} for name, value in others)]
+
+    def definition(self, names: Iterable[str]) -> str:
+        """What makes two searches over these parameters one. Budget and seeds may grow."""
+        free = {"budget", "confirm_seeds", "allow_test", "space"}
+        same = self.model_dump(exclude=free, exclude_defaults=True)  # so that keys can be added
+        space = {name: self.space[name].model_dump() for name in names}
+        return canonical(same | {"space": space})

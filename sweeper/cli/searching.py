@@ -1,0 +1,60 @@
+"""`best` and `export`: what a search found."""
+
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+import analysis
+from sweeper.cli import options
+from sweeper.cli import results_options as opt
+
+
+def register(app: typer.Typer) -> None:
+    for command in (best, export):
+        app.command(rich_help_panel="Results")(command)
+
+
+def best(
+    out: options.Folder,
+    spec: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write them as a new spec file.")
+    ] = None,
+    level: opt.Level = 0.95,
+    format: opt.FormatOption = opt.Format.terminal,
+) -> None:
+    """The winners of a search, with their objective in the search and on fresh seeds."""
+    from analysis.folder import SweepFolder
+    from sweeper.search import winning_spec
+
+    winners = analysis.winners(out, level=level)
+    if spec:
+        if spec.exists():
+            raise ValueError(f"{spec} exists: name a new file")
+        text = winning_spec.text(SweepFolder(out), spec.absolute().parent)
+        spec.parent.mkdir(parents=True, exist_ok=True)
+        spec.write_text(text, encoding="utf-8")
+        print(f"Wrote {spec}", file=sys.stderr)
+    typer.echo(analysis.render(winners, format).encode())
+
+
+def export(
+    source: options.Folder,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A new SQLite file.")] = Path(
+        "study.db"
+    ),
+) -> None:
+    """Write a search as Optuna studies, for optuna-dashboard."""
+    if out.exists():
+        raise ValueError(f"{out} exists: remove it, or choose another --out")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
+        database = Path(scratch, "study.db")
+        analysis.optuna_studies(source, f"sqlite:///{quote(str(database))}")
+        database.replace(out)
+    address = shlex.quote(f"sqlite:///{out}")
+    print(f"Wrote {out}. To see it:\n  optuna-dashboard {address}", file=sys.stderr)

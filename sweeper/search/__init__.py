@@ -1,0 +1,1 @@
+"""Seed-aware search: Optuna proposes, candidates race on the seeds, winners are confirmed."""
