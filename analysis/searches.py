@@ -139,23 +139,22 @@ def winners(source: Location, *, level: float = 0.95) -> pd.DataFrame:
 
 
 def importances(source: Location) -> pd.DataFrame:
-    """Each tuned parameter's share in what sets the best candidates apart."""
+    """Each tuned parameter's share in the variance of the objective."""
     keys, numbers = [], []
     for cell in _cells(source):
         study = cell.study(first_seed_only=True)
         if len(study.get_trials(False, [TrialState.COMPLETE])) < _MIN_FOR_IMPORTANCES:
             continue
         with warnings.catch_warnings(action="ignore"):
-            shares = optuna.importance.get_param_importances(study)
+            evaluator = optuna.importance.FanovaImportanceEvaluator(n_trees=32, seed=0)
+            shares = optuna.importance.get_param_importances(study, evaluator=evaluator)
         keys += [cell.keys] * len(shares)
         numbers += [{"parameter": name, "importance": share} for name, share in shares.items()]
     if not numbers:
         raise AnalysisError(
             f"importances need {_MIN_FOR_IMPORTANCES} completed candidates in a cell"
         )
-    caption = (
-        "PED-ANOVA on each candidate's first seed. Shares add up to 1 in a cell, and are rough."
-    )
+    caption = "fANOVA on each candidate's first seed. Shares add up to 1 in a cell, and are rough."
     return _framed(keys, numbers, caption)
 
 

@@ -102,8 +102,9 @@ def differences(
     plan: Plan, runs: list[Run], manifest: dict[str, Any], results: pa.Table
 ) -> Iterator[str]:
     """Sentences on how the plan differs from what the folder holds."""
-    specs = manifest["spec"], plan.spec.model_dump()
-    both_search = all(spec.get("search") for spec in specs)
+    # Through `Spec`, so that a key which is newer than the folder gets its default.
+    specs = [spec.model_dump() for spec in (Spec.model_validate(manifest["spec"]), plan.spec)]
+    both_search = all(spec["search"] for spec in specs)
     before, now = (_flat(spec, both_search) for spec in specs)
     for key in before | now:
         was, new = (canonical(side[key]) if key in side else "not set" for side in (before, now))

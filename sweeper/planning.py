@@ -98,9 +98,9 @@ class Plan:
         files = []
         for name, declaration in self.declarations.items():
             configs = [config.params for config in self.configurations if config.trainable == name]
-            if self.spec.search:
-                configs = list(_probed(declaration, configs, self.spec.search.probes()))
             with self.project.as_working_directory():
+                if self.spec.search:
+                    configs = list(_probed(declaration, configs, self.spec.search.probes()))
                 files += [file.absolute() for file in declaration.prepare(configs)]
         return list(dict.fromkeys(files))
 
@@ -135,7 +135,8 @@ def make_plan(spec: Spec, project: Project, may_be_unused: Collection[str] = ())
         if "trainable" in entry:
             entry["trainable"] = named(entry["trainable"], ("include", index, "trainable"))
     spec.exclude = [_with_names(rule, project.folder) for rule in spec.exclude]
-    configurations = expand(spec, declarations, may_be_unused)
+    with project.as_working_directory():  # a `Config` may look at the files that it names
+        configurations = expand(spec, declarations, may_be_unused)
     used = {config.trainable for config in configurations}
     declarations = {name: found for name, found in declarations.items() if name in used}
     plan = Plan(spec, project, targets, objects, declarations, configurations)

@@ -96,3 +96,22 @@ def where(config, seed):
     names = ("HOME", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES", "SWEEPER_DEVICE", "NODE_LABEL")
     found = {name.lower(): os.environ.get(name, "unset") for name in names}
     return found | {"pid": os.getpid(), "cwd": os.getcwd(), "began": started, "ended": time.time()}
+
+
+def bowl(config, seed):
+    """Best at x = 0.3. Each seed has its own luck, and its own noise for each x."""
+    x = config["x"]
+    note(config, "start", config.get("cell"), x, seed)
+    time.sleep(config.get("pause", 0))
+    if (
+        Path("trace").exists()
+        and Path(f"stop-{len(Path('trace').read_text().splitlines())}").exists()
+    ):
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(60)
+    if abs(x - 0.3) < config.get("trap", 0) and seed == 1:
+        if x < 0.3:
+            raise RuntimeError("trapped")
+        return {"val_loss": float("nan")}
+    loss = (x - 0.3) ** 2 + random.random() + random.Random(f"{x} {seed}").gauss(0, 0.003)
+    return {"val_loss": loss, "test_loss": loss + 1, "val_gain": -loss, "pid": os.getpid()}

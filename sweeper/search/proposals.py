@@ -2,9 +2,11 @@
 
 import itertools
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from optuna.exceptions import ExperimentalWarning
 from optuna.samplers import QMCSampler, RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
 
@@ -52,7 +54,8 @@ class Proposer:
         return self._tidy(new_study(trials, sampler=sampler).ask(self._space.distributions).params)
 
     def _quasi_random(self) -> Iterator[Values]:
-        study = new_study(sampler=QMCSampler(scramble=True, seed=self._search.sampler_seed))
+        with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+            study = new_study(sampler=QMCSampler(scramble=True, seed=self._search.sampler_seed))
         while True:
             trial = study.ask(self._space.distributions)
             study.tell(trial, 0)

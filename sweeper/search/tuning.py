@@ -41,9 +41,10 @@ class Tuning:
 
     def catch_up(self, retrying: Iterable[str] = ()) -> list[Run]:
         """Read the results so far, and give the runs that they and earlier drivers call for."""
-        self._hear(self._due.keys() - set(retrying))
-        runs = [run for cell in self._cells for run in cell.started()]
-        return runs + [run for cell in self._cells for run in cell.conclusion()]
+        with self._plan.project.as_working_directory():
+            self._hear(self._due.keys() - set(retrying))
+            runs = [run for cell in self._cells for run in cell.started()]
+            return runs + [run for cell in self._cells for run in cell.conclusion()]
 
     def save(self) -> None:
         for cell in self._cells:
@@ -55,6 +56,10 @@ class Tuning:
 
     def feed(self, progress: Progress, width: int) -> list[Run]:
         """New runs, until `width` are unfinished. The cell that has had the fewest goes first."""
+        with self._plan.project.as_working_directory():
+            return self._decide(progress, width)
+
+    def _decide(self, progress: Progress, width: int) -> list[Run]:
         if not self._hear(self._due.keys() - progress.unfinished.keys()) and self._stalled:
             return []
         fresh: list[Run] = []

@@ -38,7 +38,6 @@ def load(tmp_path, text):
         ("trainable: vae\nparams:\n\ta: 1", r":3: .*not tabs"),
         ("trainable: vae\nresources: {gpu: 1.5}", r":2: .*whole number"),
         ("trainable: vae\nexclude: [{}]", r":2: an empty exclude"),
-        ("trainable: vae\nsearch: {budget: 3}", r":2: this release runs grids only"),
         ("trainable: !!python/name:os.system x", r":1: the tag .* is not allowed"),
         ("trainable: vae\n---\ntrainable: vae", r":3: a second YAML document"),
         ("", r"a spec is a mapping"),

@@ -64,14 +64,28 @@ def test_a_damaged_checkpoint_falls_back(damaged, steps, capsys):
     assert capsys.readouterr().err.count("is damaged") == len(damaged)
 
 
+SMALL_VAE = {
+    "params": {"dataset": "digits", "hidden_dim": 16, "latent_dim": 4, "components": 5}
+    | {"max_epochs": 4, "warmup_epochs": 1, "patience": 2, "iwae_samples": 5}
+    | {"few_shot_tasks": 5, "pseudo_std": 0.1, "binarization": "bernoulli"},
+    "grid": {"prior": ["standard", "mog", "vamp", "pseudo_inputs"]},
+}
+SMALL = {
+    "vae": SMALL_VAE,
+    "maml_vae": SMALL_VAE,
+    "sparse_gp": {
+        "params": {"inducing_points": 6, "max_iterations": 30},
+        "grid": {"selection": ["gradient", "greedy", "random"]},
+    },
+    "exact_gp": {"params": {"max_iterations": 30, "ard": True}},
+    "linear_regression": {"seeds": 2},
+    "gradient_boosting": {"params": {"trees": 20}, "seeds": 2},
+}
+
+
 @pytest.mark.parametrize("trainable", BUILTINS)
 def test_builtins_interrupted_after_every_step_give_the_same_bits(trainable, monkeypatch):
-    small = {"dataset": "digits", "hidden_dim": 16, "latent_dim": 4, "components": 5}
-    small |= {"max_epochs": 4, "warmup_epochs": 1, "patience": 2, "iwae_samples": 5}
-    small |= {"few_shot_tasks": 5, "pseudo_std": 0.1, "binarization": "bernoulli"}
-    priors = ["standard", "mog", "vamp", "pseudo_inputs"]
-    spec = {"trainable": trainable, "params": small, "grid": {"prior": priors}}
-    spec["resources"] = {"gpu": 0}
+    spec = {"trainable": trainable, "resources": {"gpu": 0}, **SMALL[trainable]}
     run_id = sweeper.run(spec, "clean", in_process=True)["run_id"][0]
     step, stops = Training.step, 0
 
@@ -87,10 +101,10 @@ def test_builtins_interrupted_after_every_step_give_the_same_bits(trainable, mon
             break
         except sweeper.Interrupted:
             stops += 1
-    assert stops == len(analysis.load_history("clean")) >= 12
+    assert stops == len(analysis.load_history("clean")) >= 2
     assert_same_numbers("out", "clean")
-    weights = [sweeper.load_model(out, run_id).state_dict() for out in ("out", "clean")]
-    assert all(weights[0][name].equal(tensor) for name, tensor in weights[1].items())
+    weights = [Path(out, "weights", f"{run_id}.npz").read_bytes() for out in ("out", "clean")]
+    assert weights[0] == weights[1]
 
 
 def test_the_time_limit_breaks_into_a_function_and_into_an_endless_step(monkeypatch):
@@ -166,7 +180,7 @@ def test_a_read_only_sweep_can_be_read_but_not_resumed():
         return subprocess.run([*prefix, *SWEEPER, *arguments], capture_output=True, text=True)
 
     assert json.loads(read_only("status", "out", "--json").stdout)["completed"] == 2
-    assert "±" in read_only("summary", "out", "--metric", "score", "--by", "trainable").stdout
+    assert "ci_low" in read_only("summary", "out", "--metric", "score", "--by", "trainable").stdout
     refusal = read_only("resume", "out", "--in-process")
     assert refusal.returncode == 2
     assert "Read-only file system" in refusal.stderr

@@ -13,7 +13,7 @@ import torch
 
 import analysis
 import sweeper
-from search_spaces import SpecError, presets
+from search_spaces import SpecError, load_spec, presets
 from tests import toys
 from tests.support import ROOT, assert_same_numbers, lines, write_spec
 
@@ -195,13 +195,17 @@ def test_a_gpu_that_the_spec_demands_is_not_done_without():
         run(trainable="toys.py:function", resources={"gpu": 0.5})
 
 
+@pytest.mark.filterwarnings("ignore:.*matches nothing")
 @pytest.mark.parametrize("preset", presets.files())
 def test_presets_plan_whole_and_narrowed(preset):
     whole = sweeper.plan(preset)
-    narrowed = sweeper.plan(preset, overrides={"trainable": "vae", "prior": "standard"})
+    one = {"trainable": load_spec(preset).trainable[0]}
+    one |= {} if preset.startswith("gp_") else {"prior": "standard"}
+    narrowed = sweeper.plan(preset, overrides=one)
     assert 0 < narrowed["runs"] < whole["runs"] == whole["missing"]
 
 
+@pytest.mark.filterwarnings("ignore:.*versions of its code")
 def test_a_folder_of_format_version_1_opens_whole_and_resumes():
     """It was stopped in the middle of its third run."""
     shutil.copytree(ROOT / "tests" / "fixtures" / "format_1", "old")
@@ -213,3 +217,16 @@ def test_a_folder_of_format_version_1_opens_whole_and_resumes():
     assert [line.split()[-1] for line in lines("trace")] == ["3", "4", "5"]
     run("fresh", **json.loads(Path("old/sweep.json").read_text())["spec"])
     assert_same_numbers("old", "fresh")
+
+
+@pytest.mark.parametrize("search", [False, True])
+def test_a_table_is_found_beside_the_spec_from_any_folder(search):
+    Path("study").mkdir()
+    rows = np.random.default_rng(0).normal(size=(80, 2))
+    pd.DataFrame(rows, columns=["x", "y"]).to_csv("study/data.csv", index=False)
+    spec = {"trainable": "gradient_boosting", "params": {"dataset": "data.csv", "target": "y"}}
+    if search:
+        goal = {"minimize": "val_smse", "budget": 3, "confirm_seeds": [7]}
+        spec["search"] = {"space": {"trees": {"int": [2, 9]}}, **goal}
+    Path("study/spec.yaml").write_text(json.dumps(spec))
+    assert set(sweeper.run("study/spec.yaml", "out", in_process=True)["status"]) == {"completed"}
