@@ -5,9 +5,8 @@ grid:
   dataset: [abalone, electrical_grid, forest_fires, sarcos_test_file]
   inducing_points: [50, 100]
   ard: [false, true]
+  trees: [100, 1000]
 exclude:
   - {dataset: [abalone, sarcos_test_file], inducing_points: 100}
   - {dataset: [electrical_grid, forest_fires], inducing_points: 50}
-include:  # the review's boosting has 100 trees: does it gain from more?
-  - {trainable: gradient_boosting, dataset: electrical_grid, trees: 1000}
 seeds: 10

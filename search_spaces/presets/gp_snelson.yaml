@@ -8,5 +8,4 @@ params:
 grid:
   test_fraction: [0, 0.9]  # leaves 200 and 20 points to train on
   approximation: [vfe, pp, spgp]
-directions: {objective: max}
 seeds: 10

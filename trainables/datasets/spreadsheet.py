@@ -24,11 +24,14 @@ def read_cells(file: Path, target: str) -> tuple[pd.DataFrame, str]:
         ) from None
     start, delimiter = _find_header(lines, target)
     rows: list[list[str]] = []
+    closed = [*lines[start:], "\n"]  # ends in an empty row, unless an open quote swallows that
     try:
-        for fields in csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True):
+        for fields in csv.reader(closed, delimiter=delimiter, skipinitialspace=True):
             rows.append([field.strip() for field in fields])
-    except csv.Error as error:
-        raise ValueError(f"row {start + len(rows) + 1} has an open quote? ({error})") from None
+    except csv.Error:  # the field has outgrown the reader
+        rows.append([""])
+    if rows[-1]:
+        raise ValueError(f"row {start + len(rows)} opens a quote that is never closed")
     header = rows[0]
     body = {n: row for n, row in enumerate(rows, start + 1) if any(row) and row != header}
     _check_rows(body, header)

@@ -74,6 +74,7 @@ def test_a_table_reads_the_same_however_it_was_saved(content):
         (CLEAN + "1,2,NA\n", {}, "'age' lacks 1 of 4 values, first in row 5"),
         (CLEAN + "1,,2\n", {"missing": "mean"}, "'price' lacks .* to drop_rows "),
         (CLEAN + "1,2\n", {"missing": "mean"}, "row 5 has 2 fields"),
+        (CLEAN + '1,2,"old\n3,4,5\n', {"ignore": "age"}, "row 5 opens a quote"),
         (CLEAN + "1,2,3,4\n", {}, "row 5 has 4 fields"),
         (CLEAN + "Total,60.5,12\n", {"ignore": "size"}, "row 5 has 'Total'"),
         (CLEAN + '"1,5",2,3\n', {}, "'1.5' in row 2 and .* '1,5' in row 5: .* one decimal mark"),

@@ -164,7 +164,7 @@ def test_the_presets_are_planned_without_torch():
     code = "import sweeper, sys\nfor name in ('gp_review', 'gp_inducing', 'gp_snelson'):"
     code += " print(sweeper.plan(name)['configs'])\nprint('torch' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert done.stdout.split() == ["17", "16", "8", "False"]
+    assert done.stdout.split() == ["20", "16", "8", "False"]
 
 
 def test_the_plot_shows_the_data_the_fit_and_its_inducing_inputs(data, saved, train):
