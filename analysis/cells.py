@@ -153,6 +153,12 @@ class Groups:
     def settings(self, group: int) -> dict[str, Any]:
         return {name: self.keys[name].iloc[group] for name in self.keys}
 
+    @property
+    def configurations(self) -> list[dict[str, Any]]:
+        """Each group's keys and parameters."""
+        names = list(dict.fromkeys([*self.keys, *self.runs.schema.parameters]))
+        return list(self.runs.frame[names].iloc[self._first].to_dict("records"))
+
     def count(self, rows: np.ndarray) -> np.ndarray:
         """How many of the marked rows each group has."""
         return np.bincount(self.codes[rows], minlength=len(self))

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -22,33 +23,47 @@ _MAYBE_THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
 
 def read_delimited(data: bytes) -> pd.DataFrame:
     """The table under the first line that names a seed column."""
-    try:
-        text = io.StringIO(data.decode("utf-8-sig").replace("−", "-"), newline=None)
-    except UnicodeDecodeError as error:
-        raise AnalysisError(
-            f"it is not UTF-8 text (see byte {error.start}); save it as 'CSV UTF-8'"
-        ) from None
-    line, delimiter, header = _find_header(text)
-    columns, rows = _read_cells(text.read(), line + 1, delimiter, header)
+    text = _decoded(data)
+    above, delimiter, header = _find_header(text, ["seed"])
+    columns, rows = _read_cells(text.read(), len(above) + 2, delimiter, header)
     decimal = _decimal_mark(columns, rows, delimiter)
     _check_rows(columns, rows, decimal)
     typed = {name: _typed(name, column, rows, decimal) for name, column in columns.items()}
     return pa.table(typed).to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
 
 
-def _find_header(text: io.StringIO) -> tuple[int, str, list[str]]:
-    opening = ""
-    for number in range(1, _HEADER_WITHIN + 1):
+def read_texts(data: bytes, wanted: Sequence[str]) -> tuple[list[str], pd.DataFrame]:
+    """The lines above the first that names a `wanted` column, and the table under it, as text."""
+    text = _decoded(data)
+    above, delimiter, header = _find_header(text, wanted)
+    columns, _ = _read_cells(text.read(), len(above) + 2, delimiter, header)
+    return above, pa.table(columns).to_pandas()
+
+
+def _decoded(data: bytes) -> io.StringIO:
+    try:
+        return io.StringIO(data.decode("utf-8-sig").replace("−", "-"), newline=None)
+    except UnicodeDecodeError as error:
+        raise AnalysisError(
+            f"it is not UTF-8 text (see byte {error.start}); save it as 'CSV UTF-8'"
+        ) from None
+
+
+def _find_header(text: io.StringIO, wanted: Sequence[str]) -> tuple[list[str], str, list[str]]:
+    above: list[str] = []
+    folded = {name.casefold() for name in wanted}
+    for _ in range(_HEADER_WITHIN):
         line = text.readline()
-        opening = opening or line.strip()
-        for delimiter in _DELIMITERS if "seed" in line.casefold() else ():
+        for delimiter in _DELIMITERS if any(name in line.casefold() for name in folded) else ():
             fields = csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True)
             names = [name.strip() for name in next(fields)]
-            if "seed" in map(str.casefold, names) and sum(map(bool, names)) > 1:
-                return number, delimiter, names
+            if folded.intersection(map(str.casefold, names)) and sum(map(bool, names)) > 1:
+                return above, delimiter, names
+        above.append(line.strip())
+    opening, column = next(filter(None, above), ""), " or ".join(map(repr, wanted))
     raise AnalysisError(
-        f"no header with a 'seed' column in the first {_HEADER_WITHIN} lines, separated by commas, "
-        f"semicolons or tabs; the file starts with {opening[:80]!r}"
+        f"no header with a {column} column in the first {_HEADER_WITHIN} lines, separated by "
+        f"commas, semicolons or tabs; the file starts with {opening[:80]!r}"
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from analysis import stats
+from analysis import references, stats
 from analysis.cells import Cells, Groups, Runs
 from analysis.comparisons import Samples
 from analysis.errors import AnalysisError, listing
@@ -32,6 +32,7 @@ def table(
     level: float = 0.95,
     digits: int | None = None,
     best_per: Names = None,
+    reference: references.Source | None = None,
     minimize: Names = None,
     maximize: Names = None,
 ) -> pd.DataFrame:
@@ -39,7 +40,8 @@ def table(
 
     `rows` defaults to the varying parameters that are not in `cols`. Several metrics stand side
     by side, unless the word "metric" places them on either axis. The best cell is marked for each
-    metric and each value of `best_per`, which defaults to `cols`.
+    metric and each value of `best_per`, which defaults to `cols`. `reference` is a table of
+    figures to set beside these: a DataFrame, a CSV file, "vae_paper" or "gp_review".
     """
     placeholder = "metric" not in frame.columns
 
@@ -67,17 +69,18 @@ def table(
     across = axis(cols)
     down = [key for key in runs.keys(None) if key not in across] if rows is None else axis(rows)
     contests = None if best_per is None else runs.columns(keys_of(best_per))
-    return _build(runs, down, across, contests, interval, level, digits)
+    return _build(runs, down, across, contests, interval, level, digits, reference)
 
 
-def overview(frame: pd.DataFrame) -> pd.DataFrame:
+def overview(frame: pd.DataFrame, reference: references.Source | None = None) -> pd.DataFrame:
     """The table that needs no options: the headline metrics of each configuration.
 
     Of very many configurations it shows the first by a validation metric.
     """
     runs, keys = shortlist(Runs.of(frame))
     if runs.metrics and len(runs.frame):
-        return _build(runs, keys, [], ["dataset"] if "dataset" in keys else [], "t", 0.95, None)
+        best_per = ["dataset"] if "dataset" in keys else []
+        return _build(runs, keys, [], best_per, "t", 0.95, None, reference)
     counted = replace(runs, frame=runs.frame.assign(**{METRIC: 0.0}))
     cells = Cells(Groups(counted, keys), METRIC)
     counts = [Cell.of(str(n), note=cells.absences(group)) for group, n in enumerate(cells.n)]
@@ -122,6 +125,7 @@ def _build(
     interval: str,
     level: float,
     digits: int | None,
+    reference: references.Source | None,
 ) -> Table:
     if METRIC in down and METRIC in across:
         raise AnalysisError("metric cannot be on both axes")
@@ -168,7 +172,15 @@ def _build(
     }
     if any(entry.mark for entry in entries):
         built.attrs["legend"] = _legend(best_per, entries, level)
-    return built
+    if reference is None:
+        return built
+    known, configurations = references.Reference.of(reference, runs.metrics), groups.configurations
+    figures = np.full(shape, "", object)
+    figures[row_of, column_of] = [known.figure(m, c) for m in runs.metrics for c in configurations]
+    for entry, figure in zip(entries, figures[row_of, column_of], strict=True):
+        entry.numbers = (entry.numbers or {}) | {"reference": figure}
+    others = known.other_methods(runs.metrics if across == [METRIC] else [], configurations)
+    return references.beside(built, known, figures, others)
 
 
 def _index(keys: pd.DataFrame) -> pd.Index:

@@ -96,6 +96,7 @@ def table(
     best_per: Annotated[
         opt.Names, opt.names("Mark a best cell per value of these. Default: --cols.")
     ] = None,
+    reference: opt.Reference = None,
     minimize: opt.Minimize = None,
     maximize: opt.Maximize = None,
     allow_test: opt.AllowTest = False,
@@ -114,6 +115,7 @@ def table(
         "level": level,
         "digits": digits,
         "best_per": best_per,
+        "reference": reference,
     }
     _show(analysis.table(frame, metric, rows, cols, where=where, **style, **directions), format)
 

@@ -53,6 +53,9 @@ By = Annotated[Names, names("Parameters to group by. Default: those that vary.")
 Within = Annotated[Names, names("Compare inside each value of these parameters.")]
 Baseline = Annotated[str | None, names("The value of --by to compare with.", "VALUE")]
 Where = Annotated[Names, names("Keep runs with beta=1, prior=mog,vamp, lr<1e-3, ...", "CONDITION")]
+Reference = Annotated[
+    str | None, names("Figures to set beside these: a CSV file, vae_paper or gp_review.", "TABLE")
+]
 Ignore = Annotated[Names, names("Columns to drop, such as one mistaken for a parameter.")]
 Minimize = Annotated[Names, names("Metrics for which lower is better.", "M")]
 Maximize = Annotated[Names, names("Metrics for which higher is better.", "M")]

@@ -1,0 +1,131 @@
+"""Figures from elsewhere, such as a paper's, to set beside measured ones. They are never tested."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from analysis.delimited import read_texts
+from analysis.errors import AnalysisError, listing
+from analysis.folder import Location
+from analysis.layout import Cell
+from analysis.rendering import Table
+from analysis.text import BLANK, describe, is_null, label
+
+Source: TypeAlias = Location | pd.DataFrame
+METHOD = "method"  # names a row that no run corresponds to
+MOST_BYTES, MOST_ROWS = 1_000_000, 5000
+_PUBLISHED = Path(__file__).parent / "published"
+
+
+@dataclass(frozen=True)
+class Reference:
+    name: str
+    credit: str
+    entries: pd.DataFrame  # texts, with "" where a figure is absent or a setting is left open
+
+    @classmethod
+    def of(cls, source: Source, metrics: Sequence[str]) -> "Reference":
+        """From a DataFrame, a CSV file, or the name of one that ships with Sweeper."""
+        if isinstance(source, pd.DataFrame):
+            name, credit = "reference", ""
+            entries = source.astype(object).map(lambda v: "" if is_null(v) else label(v))
+        else:
+            name, (credit, entries) = Path(source).stem, _read(source, metrics)
+        ours = {metric.casefold(): metric for metric in [*metrics, METHOD]}
+        entries = entries.rename(columns=lambda column: ours.get(str(column).casefold(), column))
+        if not set(metrics) & set(entries):
+            raise AnalysisError(f"{name} has no column {listing(metrics)}")
+        if len(entries) > MOST_ROWS:
+            raise AnalysisError(f"{name} has more than {MOST_ROWS:,} rows")
+        return cls(name, credit, entries.reset_index(drop=True))
+
+    def figure(self, metric: str, configuration: dict[str, Any]) -> str:
+        """The text for one configuration, or "". Its settings are the ones that runs have."""
+        if metric not in self.entries:
+            return ""
+        rows = self.entries[self._fitting(configuration) & (self.entries[metric] != "")]
+        rows = rows[self._others(configuration)[rows.index] == ""]
+        if rows[metric].nunique() > 1:
+            differing = [name for name in rows if rows[name].nunique() > 1 and name != metric]
+            raise AnalysisError(
+                f"{self.name} has several figures of {metric} ({listing(rows[metric], 3)}) for one "
+                f"cell, {describe({k: v for k, v in configuration.items() if k in rows})}"
+                + (f"; its rows differ in {listing(differing)}" if differing else "")
+            )
+        return str(rows[metric].iloc[0]) if len(rows) else ""
+
+    def other_methods(self, metrics: Sequence[str], configurations: list[dict]) -> pd.DataFrame:
+        """The rows of methods that were not run, in the settings of any of these configurations."""
+        fitting = np.any([self._fitting(each) for each in configurations], axis=0)
+        names = self._others(configurations[0])
+        figures = self.entries.reindex(columns=metrics, fill_value="")
+        wanted = fitting & (names != "") & (figures != "").any(axis=1)
+        return figures[wanted].set_index(names[wanted])
+
+    def _others(self, configuration: dict[str, Any]) -> pd.Series:
+        if METHOD in self.entries and METHOD not in configuration:
+            return self.entries[METHOD]
+        return pd.Series("", self.entries.index)
+
+    def _fitting(self, configuration: dict[str, Any]) -> np.ndarray:
+        """A setting that is blank, or that does not apply to the configuration, fits."""
+        settings = {name.casefold(): value for name, value in configuration.items()}
+        fits = np.ones(len(self.entries), bool)
+        for name, texts in self.entries.items():
+            if not is_null(value := settings.get(str(name).casefold())):
+                fits &= texts.isin([t for t in texts.unique() if not t or _means(t, value)])
+        return fits
+
+
+def beside(
+    measured: Table, reference: Reference, figures: np.ndarray, others: pd.DataFrame
+) -> Table:
+    """Each column of `measured` is followed by its `figures`, if any. `others` go below."""
+    columns, headings, cells = [], [], measured.to_numpy(object)
+    for index, heading in enumerate(measured.columns):
+        heading = heading if isinstance(heading, tuple) else (heading,)
+        below = list(others[heading[0]]) if len(others) else []
+        columns.append([*cells[:, index], *[Cell.of(BLANK)] * len(below)])
+        headings.append((*heading, "measured"))
+        if any(texts := [*figures[:, index], *below]):
+            columns.append([Cell.of(text or BLANK) for text in texts])
+            headings.append((*heading, reference.name))
+    if len(headings) == len(measured.columns):
+        raise AnalysisError(f"no row of {reference.name} has the settings of any of these runs")
+    index, blanks = measured.index, [""] * (measured.index.nlevels - 1)
+    if len(others):
+        index = index.append(pd.Index([(n, *blanks) if blanks else n for n in others.index]))
+    headers = pd.MultiIndex.from_tuples(headings, names=[*measured.columns.names, None])
+    both = Table(
+        list(zip(*columns, strict=True)), index.set_names(measured.index.names), headers, object
+    )
+    credit = reference.credit and f" {reference.name}: {reference.credit}"
+    both.attrs = measured.attrs | {"caption": measured.attrs["caption"] + credit}
+    return both
+
+
+def _means(text: str, value: Any) -> bool:
+    if text.casefold() == label(value).casefold():
+        return True
+    try:
+        return bool(np.isclose(float(text.replace(",", ".")), float(value), rtol=5e-6, atol=0))
+    except (TypeError, ValueError):
+        return False
+
+
+def _read(source: Location, metrics: Sequence[str]) -> tuple[str, pd.DataFrame]:
+    shipped = {file.stem: file for file in sorted(_PUBLISHED.glob("*.csv"))}
+    file = shipped.get(str(source), Path(source).expanduser())
+    if not file.is_file():
+        raise AnalysisError(f"there is no file {source}; built in are {listing(shipped)}")
+    if file.stat().st_size > MOST_BYTES:
+        raise AnalysisError(f"{source} is over {MOST_BYTES // 10**6} MB")
+    try:
+        above, entries = read_texts(file.read_bytes(), metrics)
+    except AnalysisError as error:
+        raise AnalysisError(f"{source}: {error}") from None
+    return " ".join(line.strip('#",; ') for line in above if line.startswith(("#", '"#'))), entries
