@@ -78,12 +78,12 @@ def contenders(case: Case) -> dict[str, Work]:
 
     # Both sides gather their batches and draw their noise on the clock.
     drawings = epochs.binarize(run.train_ink, "threshold", stream).float()
-    order = itertools.cycle(run.scheme.deal(drawings.shape[0], drawings.shape[1], stream))
+    order = itertools.cycle(run.deal(stream))
     optimizer = torch.optim.Adam(plain.parameters(), run.config.lr)
 
     def baseline() -> None:
         for indices in itertools.islice(order, case.units):
-            images = drawings.flatten(0, 1)[indices]
+            images = drawings[indices]
             if isinstance(run.config, MamlVaeConfig):
                 baselines.maml_step(plain, optimizer, images, run.config)
             else:

@@ -24,7 +24,7 @@ def main() -> None:
     args = parser.parse_args()
 
     model = sweeper.load_model(args.sweep, args.run_id)
-    ink = torch.tensor(images.load("omniglot")["test"]).flatten(0, 1)[:: args.every]
+    ink = torch.tensor(images.load("omniglot")["test"].ink)[:: args.every]
     binary = binarize(ink, "threshold", Stream(0))
     nll = []
     for dtype in (torch.float32, torch.bfloat16):

@@ -1,11 +1,16 @@
-"""What a run may ask of its surroundings: its device, and named random streams."""
+"""What a run may ask of its surroundings: its device, named random streams, the user's code."""
 
 import hashlib
 import os
+from collections.abc import Callable
+from pkgutil import resolve_name
+from typing import Any
 
 DEVICE_VARIABLE = "SWEEPER_DEVICE"
 # A folder of files that `Config.prepare` made on another machine, under their own names.
 PREPARED_VARIABLE = "SWEEPER_PREPARED_DIR"
+# A sweep adds its own, which also takes file.py:attr, for as long as it runs.
+FINDERS: list[Callable[[str], Any]] = [resolve_name]
 
 
 def device() -> str:
@@ -15,6 +20,11 @@ def device() -> str:
     import torch
 
     return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def find(name: str) -> Any:
+    """What module:attr stands for, or within a sweep also file.py:attr."""
+    return FINDERS[-1](name)
 
 
 def stream_seed(seed: int, *names: str | int) -> int:

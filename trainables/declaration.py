@@ -33,6 +33,7 @@ class Declaration:
         self.directions: dict[str, str] = dict(declared("directions", {}))
         self.headline: list[str] = list(declared("headline", []))
         self.resources: dict[str, float] = dict(declared("resources", {}))
+        self.code_parameters: list[str] = list(declared("code_parameters", []))
         self._has_conditions = hasattr(self.model, "inapplicable")
         for metric, direction in self.directions.items():
             if direction not in ("min", "max"):

@@ -83,6 +83,11 @@ class Training:
         weights = getattr(self._model, "weights", None)
         return weights() if inspect.ismethod(weights) else None
 
+    def pictures(self) -> dict[str, Any]:
+        """What a class's optional `pictures()` gives: images for the report, by name."""
+        pictures = getattr(self._model, "pictures", None)
+        return dict(pictures()) if inspect.ismethod(pictures) else {}
+
     def close(self) -> None:
         """Let a generator run its `finally` blocks, and let go of the model."""
         self._steps.close()

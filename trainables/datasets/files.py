@@ -38,7 +38,7 @@ def fingerprint(recipe: str, sources: Iterable[Path]) -> str:
     return digest.hexdigest()[:16]
 
 
-def make_once(target: Path, write: Callable[[Path], None]) -> Path:
+def make_once(target: Path, write: Callable[[Path], object]) -> Path:
     """Unless `target` exists, have one process `write` it. No reader ever sees a part of it."""
     if target.exists():
         return target

@@ -33,15 +33,10 @@ def prepare() -> Path:
     """The file of prepared arrays; made, and its sources downloaded, if it is not there yet."""
     if shipped := files.shipped(PREPARED_NAME):
         return shipped
-    try:
+    with files.preparing("Omniglot"):
         archives = [files.placed(f"omniglot/{name}.zip") or _download(name) for name in ARCHIVES]
         target = files.cache_dir() / files.fingerprint(RECIPE, archives) / PREPARED_NAME
         return files.make_once(target, lambda file: _convert(archives, file))
-    except OSError as error:
-        raise ValueError(
-            f"cannot prepare Omniglot: {error}. Prepared data goes to {files.cache_dir()}; "
-            f"{files.CACHE_VARIABLE} chooses another folder."
-        ) from error
 
 
 def _download(name: str) -> Path:

@@ -22,7 +22,8 @@ class Adam:
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`."""
         # The kernel pairs entries by their place in memory, whatever the strides say.
-        gradients = [part.contiguous() for part in torch.autograd.grad(loss, self.parameters)]
+        found = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        gradients = [part.contiguous() for part in found]
         self.steps += 1
         with torch.no_grad():
             torch._fused_adam_(

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -54,6 +55,10 @@ class Mixture:
         top = by_component.detach().amax(-1, keepdim=True)
         shares = F.threshold(by_component - top, NEGLIGIBLE, NEGLIGIBLE).exp()
         return shares.sum(-1).log() + (top.squeeze(-1) + self.log_weight)
+
+
+def log_density_of(components: Gaussian | None) -> Callable[[Tensor], Tensor]:
+    return standard_log_density if components is None else Mixture(components).log_density
 
 
 def bernoulli_log_likelihood(logits: Tensor, images: Tensor) -> Tensor:

@@ -21,16 +21,15 @@ def binarize(ink: Tensor, method: str, stream: Stream) -> Tensor:
 def batches(
     images: Tensor,
     order: Iterable[Tensor],
-    latent_dim: int,
+    noise_dim: int,
     noise: Stream,
     prior_noise: Iterator[Tensor] | None = None,
 ) -> Iterator[Batch]:
-    """Binary (classes, drawings, pixels) in the order that a scheme dealt them."""
-    rows = images.flatten(0, 1)
+    """Binary (drawings, pixels) in the order that a scheme dealt them."""
     for indices in order:
         yield Batch(
-            rows.index_select(0, indices.flatten()).view(*indices.shape, -1),
-            noise.normal(*indices.shape, latent_dim),
+            images.index_select(0, indices.flatten()).view(*indices.shape, -1),
+            noise.normal(*indices.shape, noise_dim),
             next(prior_noise) if prior_noise else None,
         )
 
@@ -44,10 +43,12 @@ def train(
 ) -> Tensor:
     """One gradient step per batch. Returns the mean loss per scored image."""
     losses = []
+    model.train()
     for batch in data:
         loss = scheme.terms(model, batch, beta).loss(beta)
         optimizer.minimize(loss.mean())
         losses.append(loss.detach())
+    model.eval()
     return torch.cat(losses).mean()
 
 

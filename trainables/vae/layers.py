@@ -1,6 +1,7 @@
-"""Linear layers, and the one place where a model's parameters are put to use."""
+"""Layers, and the one place where a model's parameters are put to use."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +20,32 @@ class Linear(nn.Module):
         self.bias = nn.Parameter((2 * stream.uniform(outputs) - 1) / math.sqrt(inputs))
 
 
+class Conv(nn.Module):
+    """A convolution, initialised like `Linear`. Transposed, its stride enlarges the image."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int,
+        stride: int,
+        stream: Stream,
+        transposed: bool = False,
+    ) -> None:
+        super().__init__()
+        self.stride, self.transposed = stride, transposed
+        channels = (inputs, outputs) if transposed else (outputs, inputs)
+        fan_in = inputs * (kernel / stride if transposed else kernel) ** 2
+        self.weight = nn.Parameter(stream.normal(*channels, kernel, kernel) * math.sqrt(2 / fan_in))
+        self.bias = nn.Parameter((2 * stream.uniform(outputs) - 1) / math.sqrt(fan_in))
+
+
+def twice_differentiable_gate(both: Tensor, axis: int) -> Tensor:
+    """`F.glu`, whose own second derivative is slow."""
+    value, gate = both.chunk(2, axis)
+    return value * gate.sigmoid()
+
+
 Cast = dict[Linear, tuple[Tensor, Tensor]]  # weights and biases, converted once per step
 
 
@@ -30,6 +57,7 @@ class Weights:
     """
 
     affine = staticmethod(products.affine)
+    gate: Callable[[Tensor, int], Tensor] = staticmethod(F.glu)
 
     def __init__(self, dtype: torch.dtype, cast: Cast | None = None) -> None:
         self.dtype = dtype
@@ -44,7 +72,15 @@ class Weights:
 
     def gated(self, layer: Linear, x: Tensor) -> Tensor:
         """linear(x) · σ(linear'(x)), where `layer` holds both, so that they are one product."""
-        return F.glu(self.linear(layer, x))
+        return self.gate(self.linear(layer, x), -1)
+
+    def conv(self, layer: Conv, x: Tensor) -> Tensor:
+        """Of (..., channels, side, side)."""
+        flat, weight, bias = (
+            t.to(self.dtype) for t in (x.flatten(0, -4), layer.weight, layer.bias)
+        )
+        result = products.convolve(flat, weight, bias, layer.stride, layer.transposed)
+        return result.unflatten(0, x.shape[:-3])
 
     def value(self, parameter: Tensor) -> Tensor:
         """A parameter of the prior that belongs to no layer."""

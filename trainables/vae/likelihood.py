@@ -8,7 +8,7 @@ from torch import Tensor
 
 from trainables.vae.densities import Gaussian, bernoulli_log_likelihood
 from trainables.vae.layers import Linear, Weights
-from trainables.vae.model import Autoencoder, log_density_of
+from trainables.vae.model import Autoencoder
 from trainables.vae.products import onednn_linear, prefers_onednn
 from trainables.vae.streams import Stream
 
@@ -43,9 +43,9 @@ def importance_estimate(
 @torch.no_grad()
 def log_likelihood(model: Autoencoder, images: Tensor, samples: int, stream: Stream) -> Tensor:
     """The estimate for each of (images, pixels), with the model's posterior as the proposal."""
-    widest = max(max(parameter.shape) for parameter in model.parameters())
+    widest = max(model.network.widest, *(n for tensor in model.parameters() for n in tensor.shape))
     rows = max(1, (CPU_CHUNK if images.is_cpu else GPU_CHUNK) // widest)
-    log_prior = log_density_of(model.components(model.weights()))
+    log_prior = model.log_prior(model.weights())
     weights = model.weights()
     if images.is_cpu and prefers_onednn(weights.dtype):
         weights = _Packed(weights.dtype, rows)

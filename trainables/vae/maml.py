@@ -1,18 +1,31 @@
-"""MAML's inner step: one SGD step on a task's mean support loss, over every learnt parameter.
+"""MAML's inner loop: SGD on a task's mean support loss, over every learnt parameter.
 
-`per_task_terms` is the definition, and suits any network. `low_rank_terms` gives the same values
-and second-order gradients without forming any task's weight matrices.
+`per_task_terms` is the definition, and suits any model. `stacked_terms` and `low_rank.terms` give
+the same values and gradients faster. `supports` holds the support images once for each step, with
+that step's noise.
 """
 
-from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
+from torch.func import functional_call
 
 from trainables.vae import products
-from trainables.vae.densities import Gaussian
-from trainables.vae.layers import Linear, Weights
+from trainables.vae.layers import Conv, Linear, Weights, twice_differentiable_gate
 from trainables.vae.model import Autoencoder, Batch, Terms
+
+Key = TypeVar("Key")
+
+
+class Step(NamedTuple):
+    beta: float
+    lr: float
+    first_order: bool = False
+
+    def is_differentiated(self) -> bool:
+        return torch.is_grad_enabled() and not self.first_order
 
 
 def task(batch: Batch, index: int) -> Batch:
@@ -20,120 +33,86 @@ def task(batch: Batch, index: int) -> Batch:
 
 
 def adapted_parameters(
-    model: Autoencoder, support: Batch, beta: float, lr: float
+    model: Autoencoder, supports: Sequence[Batch], step: Step
 ) -> dict[str, Tensor]:
-    """The learnt parameters after the step on one task; differentiable unless under `no_grad`."""
-    second_order = torch.is_grad_enabled()
-    parameters = model.learnt()
-    with torch.enable_grad():
-        loss = model(support).loss(beta).mean()
-        gradients = torch.autograd.grad(loss, list(parameters.values()), create_graph=second_order)
-    return {
-        name: parameter.add(gradient, alpha=-lr)
-        for (name, parameter), gradient in zip(parameters.items(), gradients, strict=True)
-    }
+    """The learnt parameters after adapting to one task."""
+
+    def terms(parameters: dict[str, Tensor], support: Batch) -> Terms:
+        return functional_call(model, parameters, (support,))
+
+    return _descend(dict(model.learnt()), terms, supports, step)
 
 
 def per_task_terms(
-    model: Autoencoder, support: Batch, query: Batch, beta: float, lr: float
+    model: Autoencoder, supports: Sequence[Batch], query: Batch, step: Step
 ) -> Terms:
     """The query images' terms, (tasks, images), each task under its own adapted parameters."""
     terms = []
-    for index in range(len(support.images)):
-        parameters = adapted_parameters(model, task(support, index), beta, lr)
-        terms.append(torch.func.functional_call(model, parameters, (task(query, index),)))
+    for index in range(len(query.images)):
+        parameters = adapted_parameters(model, [task(each, index) for each in supports], step)
+        terms.append(functional_call(model, parameters, (task(query, index),)))
     return Terms(*map(torch.stack, zip(*terms, strict=True)))
 
 
-def low_rank_terms(
-    model: Autoencoder, support: Batch, query: Batch, beta: float, lr: float
-) -> Terms:
-    """The same as `per_task_terms`, with all tasks sharing each large matrix product.
+def stacked_terms(model: Autoencoder, supports: Sequence[Batch], query: Batch, step: Step) -> Terms:
+    """All tasks in one pass, each with its own copy of the parameters. For built-in pieces."""
+    tasks = len(query.images)
 
-    A layer that saw inputs A and got output gradients D has the weight gradient DᵀA and the bias
-    gradient ΣD. After the step it therefore maps x to layer(x) − lr·(xAᵀ + 1)D.
-    """
-    second_order = torch.is_grad_enabled()
-    tasks, support_size, _ = support.images.shape
-    shared = model.weights()
-    of_prior, of_images = _Recorder(shared), _Recorder(shared)
-    adapted = _Adapted(shared, tasks)
+    def terms(copies: dict[Tensor, Tensor], batch: Batch) -> Terms:
+        return model(batch, _Stacked(model.product_dtype, copies, tasks))
+
     with torch.enable_grad():
-        # Before the step all tasks have one prior. It is computed once, and each gets a view of it.
-        components = model.components(of_prior, support.prior_noise)
-        views = [part.expand(tasks, -1, -1) for part in components or ()]
-        terms = model.terms(support, of_images, Gaussian(*views) if views else None)
-        descent = terms.loss(beta).sum() * (-lr / support_size)  # its gradients are steps
-        steps = torch.autograd.grad(descent, of_images.outputs + views, create_graph=second_order)
-        adapted.absorb(of_images, steps[: len(of_images.outputs)])
-        if components:
-            by_task = torch.vmap(
-                lambda *of_views: torch.autograd.grad(
-                    components, of_prior.outputs, of_views, create_graph=second_order
-                )
+        copies: dict[Tensor, Tensor] = {
+            parameter: parameter.expand(tasks, *parameter.shape)
+            for parameter in model.learnt().values()
+        }
+    return terms(_descend(copies, terms, supports, step), query)
+
+
+def _descend(
+    parameters: dict[Key, Tensor],
+    terms: Callable[[dict[Key, Tensor], Batch], Terms],
+    supports: Sequence[Batch],
+    step: Step,
+) -> dict[Key, Tensor]:
+    second_order = step.is_differentiated()
+    with torch.enable_grad():
+        for support in supports:
+            loss = terms(parameters, support).loss(step.beta).mean(-1).sum()
+            gradients = torch.autograd.grad(
+                loss, list(parameters.values()), create_graph=second_order, materialize_grads=True
             )
-            adapted.absorb(of_prior, by_task(*steps[len(of_images.outputs) :]))
-    return model(query, adapted)
+            parameters = {
+                key: parameter.add(gradient, alpha=-step.lr)
+                for (key, parameter), gradient in zip(parameters.items(), gradients, strict=True)
+            }
+    return parameters
 
 
-class _Recorder(Weights):
-    """Notes each use of a parameter, and the tensor whose gradient gives the step for it."""
+class _Stacked(Weights):
+    """Inputs, outputs and the copies of each parameter have a leading axis of tasks."""
 
-    # Only torch's own product can be vmapped, and skips the weight gradient when none is asked for.
-    affine = staticmethod(products.native_affine)
+    gate = staticmethod(twice_differentiable_gate)
 
-    def __init__(self, shared: Weights) -> None:
-        super().__init__(shared.dtype, shared.cast)
-        self.uses: list[tuple[Linear | None, Tensor]] = []  # (layer, input) or (None, parameter)
-        self.outputs: list[Tensor] = []
+    def __init__(self, dtype: torch.dtype, copies: dict[Tensor, Tensor], tasks: int) -> None:
+        super().__init__(dtype)
+        self.copies, self.tasks = copies, tasks
 
     def linear(self, layer: Linear, x: Tensor) -> Tensor:
-        self.uses.append((layer, x.to(self.dtype)))
-        self.outputs.append(super().linear(layer, x))
-        return self.outputs[-1]
+        weight, bias = self._operands(layer)
+        return products.native_affine(x.to(self.dtype), weight, bias.unsqueeze(1))
 
-    def gated(self, layer: Linear, x: Tensor) -> Tensor:
-        value, gate = self.linear(layer, x).chunk(2, -1)  # `glu` has a slow second derivative
-        return value * gate.sigmoid()
+    def conv(self, layer: Conv, x: Tensor) -> Tensor:
+        """The tasks' channels side by side, as the groups of one convolution."""
+        weight, bias = (operand.flatten(0, 1) for operand in self._operands(layer))
+        x = x.to(self.dtype).transpose(0, 1).flatten(1, 2)
+        result = products.convolve(x, weight, bias, layer.stride, layer.transposed, self.tasks)
+        return result.unflatten(1, (self.tasks, -1)).transpose(0, 1)
 
     def value(self, parameter: Tensor) -> Tensor:
         if parameter.requires_grad:
-            self.uses.append((None, parameter))
-            self.outputs.append(parameter)
-        return parameter
-
-
-class _Adapted(Weights):
-    """Every task's weights after the step. Inputs and outputs have a leading axis of tasks."""
-
-    def __init__(self, shared: Weights, tasks: int) -> None:
-        super().__init__(shared.dtype, shared.cast)
-        self.tasks = tasks
-        self.inputs: dict[Linear, list[Tensor]] = defaultdict(list)  # A, in parts
-        self.steps: dict[Linear, Tensor] = {}  # −lr·D
-        self.values: dict[Tensor, Tensor] = {}
-
-    def absorb(self, recorder: _Recorder, steps: tuple[Tensor, ...]) -> None:
-        for (layer, tensor), step in zip(recorder.uses, steps, strict=True):
-            if layer is None:
-                self.values[tensor] = tensor + step
-            else:
-                self.inputs[layer].append(tensor)
-                earlier = self.steps.get(layer)  # VampPrior's images use the encoder too
-                self.steps[layer] = step if earlier is None else torch.cat([earlier, step], 1)
-
-    def linear(self, layer: Linear, x: Tensor) -> Tensor:
-        overlaps = [self._overlap(x.to(self.dtype), inputs) for inputs in self.inputs[layer]]
-        overlap = torch.cat(overlaps, -1) if len(overlaps) > 1 else overlaps[0]
-        return torch.baddbmm(super().linear(layer, x), overlap, self.steps[layer])
-
-    def value(self, parameter: Tensor) -> Tensor:
-        if parameter.requires_grad:
-            return self.values[parameter]
+            return self.copies[parameter]
         return parameter.expand(self.tasks, *parameter.shape)
 
-    def _overlap(self, x: Tensor, inputs: Tensor) -> Tensor:
-        """xAᵀ + 1. The prior's A is the same for all tasks, so it takes a single product."""
-        if inputs.dim() == 2:
-            return self.affine(x, inputs.T, inputs.new_ones(len(inputs)))
-        return x @ inputs.mT + 1
+    def _operands(self, layer: Linear | Conv) -> tuple[Tensor, Tensor]:
+        return self.copies[layer.weight].to(self.dtype), self.copies[layer.bias].to(self.dtype)

@@ -1,20 +1,20 @@
 """Encoders and decoders. Images are flat: (..., pixels)."""
 
+import math
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from trainables.vae.config import SharedConfig
 from trainables.vae.densities import Gaussian
-from trainables.vae.layers import Linear, Weights
+from trainables.vae.layers import Conv, Linear, Weights
 from trainables.vae.streams import Stream
 
 
 class Network(nn.Module, ABC):
-    # Whether every parameter is in a `Linear`, which lets MAML use its low-rank form.
-    only_linear_layers: ClassVar[bool] = False
+    widest = 0  # the most values that a layer makes of one point, if no weight's shape shows it
 
     @abstractmethod
     def encode(self, images: Tensor, weights: Weights) -> Gaussian:
@@ -28,8 +28,6 @@ class Network(nn.Module, ABC):
 class DenseNetwork(Network):
     """Two gated layers each way, as in the VampPrior paper (Tomczak and Welling, 2018)."""
 
-    only_linear_layers = True
-
     def __init__(self, config: SharedConfig, pixels: int, stream: Stream) -> None:
         super().__init__()
         hidden, latent = config.hidden_dim, config.latent_dim
@@ -42,13 +40,55 @@ class DenseNetwork(Network):
 
     def encode(self, images: Tensor, weights: Weights) -> Gaussian:
         hidden = weights.gated(self.encoder2, weights.gated(self.encoder1, images))
-        both = weights.linear(self.posterior, hidden).to(self.posterior.bias.dtype)
-        mean, log_variance = both.chunk(2, -1)
-        return Gaussian(mean, F.hardtanh(log_variance, -6, 2))
+        return _posterior(self.posterior, hidden, weights)
 
     def decode(self, z: Tensor, weights: Weights) -> Tensor:
         hidden = weights.gated(self.decoder2, weights.gated(self.decoder1, z))
         return weights.linear(self.logits, hidden)
 
 
-NETWORKS = {"dense": DenseNetwork}
+class ConvNetwork(Network):
+    """Gated convolutions down to a quarter of the image's side, and back."""
+
+    def __init__(self, config: SharedConfig, pixels: int, stream: Stream) -> None:
+        super().__init__()
+        width, side = config.channels, config.side
+        self.image, self.code = (1, side, side), (width, side // 4, side // 4)
+        self.widest = 2 * width * pixels // 4
+        self.encoder: Any = nn.ModuleList(
+            [
+                Conv(1, 2 * width, 4, 2, stream),
+                Conv(width, 4 * width, 4, 2, stream),
+                Conv(2 * width, 2 * width, 3, 1, stream),
+            ]
+        )
+        self.posterior = Linear(math.prod(self.code), 2 * config.latent_dim, stream)
+        self.spread = Linear(config.latent_dim, 2 * math.prod(self.code), stream)
+        self.decoder: Any = nn.ModuleList(
+            [
+                Conv(width, 4 * width, 3, 1, stream),
+                Conv(2 * width, 2 * width, 4, 2, stream, transposed=True),
+                Conv(width, 2 * width, 3, 1, stream),
+            ]
+        )
+        self.logits = Conv(width, 1, 4, 2, stream, transposed=True)
+
+    def encode(self, images: Tensor, weights: Weights) -> Gaussian:
+        hidden = images.unflatten(-1, self.image)
+        for layer in self.encoder:
+            hidden = weights.gate(weights.conv(layer, hidden), -3)
+        return _posterior(self.posterior, hidden.flatten(-3), weights)
+
+    def decode(self, z: Tensor, weights: Weights) -> Tensor:
+        hidden = weights.gated(self.spread, z).unflatten(-1, self.code)
+        for layer in self.decoder:
+            hidden = weights.gate(weights.conv(layer, hidden), -3)
+        return weights.conv(self.logits, hidden).flatten(-3)
+
+
+def _posterior(head: Linear, hidden: Tensor, weights: Weights) -> Gaussian:
+    mean, log_variance = weights.linear(head, hidden).to(head.bias.dtype).chunk(2, -1)
+    return Gaussian(mean, F.hardtanh(log_variance, -6, 2))
+
+
+NETWORKS: dict[str, type[DenseNetwork | ConvNetwork]] = {"dense": DenseNetwork, "conv": ConvNetwork}

@@ -1,34 +1,46 @@
 """The four priors. Each learnt one is a way to make the components of a Gaussian mixture."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from trainables.vae.config import SharedConfig
-from trainables.vae.densities import Gaussian
+from trainables.vae.densities import Gaussian, log_density_of
 from trainables.vae.layers import Linear, Weights
 from trainables.vae.networks import Network
 from trainables.vae.streams import Stream
 
 
-class Prior(nn.Module, ABC):
+class Prior(nn.Module):
     noise_shape: tuple[int, ...] | None = None  # of the noise that one training pass takes
 
-    @abstractmethod
     def components(
         self, network: Network, weights: Weights, noise: Tensor | None
     ) -> Gaussian | None:
-        """The mixture's components, (..., components, latent), or None for N(0, I)."""
+        """The mixture's components, (..., components, latent), or None if it is no mixture."""
+        return None
+
+    def log_density(
+        self, network: Network, weights: Weights, noise: Tensor | None
+    ) -> Callable[[Tensor], Tensor]:
+        """log p(z), from (..., points, latent) to (..., points)."""
+        return log_density_of(self.components(network, weights, noise))
+
+    def sample(
+        self, network: Network, weights: Weights, noise: Tensor, stream: Stream
+    ) -> Tensor | None:
+        """A point for each row of standard normal `noise`, or None if it cannot be sampled."""
+        if (components := self.components(network, weights, None)) is None:
+            return noise
+        chosen = (stream.uniform(len(noise)) * len(components.mean)).long()
+        return Gaussian(*(part[chosen] for part in components)).sample(noise)[0]
 
 
 class StandardPrior(Prior):
     def __init__(self, config: SharedConfig, pixels: int, stream: Stream) -> None:
         super().__init__()
-
-    def components(self, network: Network, weights: Weights, noise: Tensor | None) -> None:
-        return None
 
 
 class MixturePrior(Prior):

@@ -28,6 +28,17 @@ def native_affine(x: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
     return (x @ matrix).add_(bias)
 
 
+def convolve(
+    x: Tensor, weight: Tensor, bias: Tensor, stride: int, transposed: bool, groups: int = 1
+) -> Tensor:
+    """Of (images, channels, side, side), padded by one pixel."""
+    if is_emulated(x):
+        wide = x.float(), weight.float(), bias.float()
+        return convolve(*wide, stride, transposed, groups).to(x.dtype)
+    convolution = F.conv_transpose2d if transposed else F.conv2d
+    return convolution(x, weight, bias, stride, padding=1, groups=groups)
+
+
 def is_emulated(x: Tensor) -> bool:
     """Without bfloat16 instructions, torch's own product is fifteen times slower than float32's.
 

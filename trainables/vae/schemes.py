@@ -2,27 +2,33 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from trainables.vae import maml
+from trainables.vae import low_rank, maml
 from trainables.vae.config import MamlVaeConfig, VaeConfig
 from trainables.vae.model import Autoencoder, Batch, Terms
 from trainables.vae.streams import Stream
 
+Dealer = Callable[[Stream], tuple[Tensor, ...]]  # gives an epoch's batches, as indices of drawings
+
 
 class Scheme(ABC):
     passes: int  # through the model in one step; a sampled prior is drawn anew for each
+    draws: int  # the most times that one step samples an image's posterior
 
     @abstractmethod
-    def deal(self, classes: int, drawings: int, stream: Stream) -> tuple[Tensor, ...]:
-        """One epoch's batches, as indices into all drawings of all classes."""
+    def dealer(self, sizes: Sequence[int], device: str) -> Dealer:
+        """For drawings that come class after class, in classes of these sizes."""
 
     @abstractmethod
     def terms(self, model: Autoencoder, batch: Batch, beta: float) -> Terms:
-        """The terms of the scored images. `batch.prior_noise` has a leading axis of passes."""
+        """The terms of the scored images.
+
+        `batch.noise` has its draws side by side, and `batch.prior_noise` a leading axis of passes.
+        """
 
     @abstractmethod
     def scored(
@@ -32,16 +38,16 @@ class Scheme(ABC):
 
 
 class Plain(Scheme):
-    passes = 1
+    passes = draws = 1
 
     def __init__(self, config: VaeConfig) -> None:
         self.config = config
 
-    def deal(self, classes: int, drawings: int, stream: Stream) -> tuple[Tensor, ...]:
-        return stream.permutations(classes * drawings).split(self.config.batch_size)
+    def dealer(self, sizes: Sequence[int], device: str) -> Dealer:
+        return lambda stream: stream.permutations(sum(sizes)).split(self.config.batch_size)
 
     def terms(self, model: Autoencoder, batch: Batch, beta: float) -> Terms:
-        return model(_part(batch, slice(None), 0))
+        return model(_part(batch, slice(None), batch.noise, 0))
 
     def scored(
         self, model: Autoencoder, batch: Batch, beta: float
@@ -52,41 +58,54 @@ class Plain(Scheme):
 class Maml(Scheme):
     """A task is drawings of one class. The model adapts to the first and is scored on the rest."""
 
-    passes = 2
-
     def __init__(self, config: MamlVaeConfig) -> None:
         self.config = config
+        self.passes, self.draws = config.inner_steps + 1, config.inner_steps
+        self.method = maml.per_task_terms
+        if not config.has_users_code and config.network == "conv":
+            self.method = maml.stacked_terms
+        elif not config.has_users_code and config.inner_steps == 1:
+            self.method = low_rank.terms
 
-    def deal(self, classes: int, drawings: int, stream: Stream) -> tuple[Tensor, ...]:
+    def dealer(self, sizes: Sequence[int], device: str) -> Dealer:
+        """Each class is shuffled and cut into tasks. What is left over waits for another epoch."""
         size = self.config.support_size + self.config.query_size
-        within_class = stream.permutations(classes, drawings)[:, : drawings // size * size]
-        class_starts = drawings * torch.arange(classes, device=stream.device).unsqueeze(1)
-        tasks = (class_starts + within_class).reshape(-1, size)
-        return tasks[stream.permutations(len(tasks))].split(self.config.tasks_per_step)
+        class_of = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes)).to(device)
+        used = torch.cat([torch.arange(count) < count // size * size for count in sizes])
+        places = used.nonzero().view(-1, size).to(device)
+
+        def deal(stream: Stream) -> tuple[Tensor, ...]:
+            tasks = stream.within_groups(class_of)[places]
+            return tasks[stream.permutations(len(tasks))].split(self.config.tasks_per_step)
+
+        return deal
 
     def terms(self, model: Autoencoder, batch: Batch, beta: float) -> Terms:
-        terms = maml.low_rank_terms if model.network.only_linear_layers else maml.per_task_terms
-        return terms(model, *self._support_and_query(batch), beta, self.config.inner_lr)
+        return self.method(model, *self._supports_and_query(batch), self._step(beta))
 
     def scored(
         self, model: Autoencoder, batch: Batch, beta: float
     ) -> Iterator[tuple[Autoencoder, Tensor]]:
-        support, query = self._support_and_query(batch)
+        supports, query = self._supports_and_query(batch)
         adapted = copy.deepcopy(model)
         for index, images in enumerate(query.images):
-            task = maml.task(support, index)
-            parameters = maml.adapted_parameters(model, task, beta, self.config.inner_lr)
+            own = [maml.task(support, index) for support in supports]
+            parameters = maml.adapted_parameters(model, own, self._step(beta))
             adapted.load_state_dict(parameters, strict=False)
             yield adapted, images
 
-    def _support_and_query(self, batch: Batch) -> tuple[Batch, Batch]:
-        size = self.config.support_size
-        return _part(batch, slice(size), 0), _part(batch, slice(size, None), 1)
+    def _step(self, beta: float) -> maml.Step:
+        return maml.Step(beta, self.config.inner_lr, self.config.first_order)
+
+    def _supports_and_query(self, batch: Batch) -> tuple[list[Batch], Batch]:
+        size, draws = self.config.support_size, batch.noise.chunk(self.draws, -1)
+        supports = [_part(batch, slice(size), noise, index) for index, noise in enumerate(draws)]
+        return supports, _part(batch, slice(size, None), draws[0], -1)
 
 
-def _part(batch: Batch, images: slice, pass_index: int) -> Batch:
+def _part(batch: Batch, images: slice, noise: Tensor, pass_index: int) -> Batch:
     return Batch(
         batch.images[..., images, :].contiguous(),
-        batch.noise[..., images, :],
+        noise[..., images, :],
         None if batch.prior_noise is None else batch.prior_noise[pass_index],
     )

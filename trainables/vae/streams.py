@@ -21,5 +21,11 @@ class Stream:
 
     def permutations(self, *shape: int) -> Tensor:
         """Independent permutations along the last axis."""
-        keys = torch.rand(shape, generator=self.generator, device=self.device, dtype=torch.float64)
-        return keys.argsort()
+        return self._keys(shape).argsort()
+
+    def within_groups(self, groups: Tensor) -> Tensor:
+        """Indices that sort the last axis by these whole numbers, and shuffle the equal ones."""
+        return (self._keys(groups.shape) + groups).argsort()
+
+    def _keys(self, shape: tuple[int, ...]) -> Tensor:
+        return torch.rand(shape, generator=self.generator, device=self.device, dtype=torch.float64)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from trainables import context
 from trainables.datasets import images
-from trainables.vae import epochs, few_shot
+from trainables.vae import epochs, few_shot, pictures
 from trainables.vae.adam import Adam
 from trainables.vae.config import MamlVaeConfig, SharedConfig, VaeConfig
 from trainables.vae.model import Autoencoder, Batch
@@ -42,14 +42,16 @@ class _Trainable:
         self.optimizer = Adam(self.model.learnt().values(), self.config.lr)
         self.progress = Progress()
 
+        self.data = images.read(self.config.prepared_file())
+        self.train_ink = torch.tensor(self.data["train"].ink, device=self.device)
+        self.deal = self.scheme.dealer(self.data["train"].sizes, self.device)
+        self.noise_dim = self.scheme.draws * self.config.latent_dim
         # Held-out images and their grouping are drawn on the CPU, to be the same in every run.
-        ink = images.load(self.config.dataset)
-        self.train_ink = torch.tensor(ink["train"], device=self.device)
         self.held_out: dict[str, tuple[Tensor, list[Tensor]]] = {}
         for split in ("val", "test"):
-            stream = Stream(SAME_FOR_ALL_RUNS, split)
-            binary = epochs.binarize(torch.tensor(ink[split]), self.config.binarization, stream)
-            order = self.scheme.deal(binary.shape[0], binary.shape[1], stream)
+            stream, (ink, sizes) = Stream(SAME_FOR_ALL_RUNS, split), self.data[split]
+            binary = epochs.binarize(torch.tensor(ink), self.config.binarization, stream)
+            order = self.scheme.dealer(sizes, "cpu")(stream)
             self.held_out[split] = binary.to(self.device), [part.to(self.device) for part in order]
 
     def step(self) -> dict[str, float] | None:
@@ -81,13 +83,13 @@ class _Trainable:
     def training_batches(self, epoch: int) -> Iterator[Batch]:
         config = self.config
         binary = epochs.binarize(self.train_ink, config.binarization, self._stream("ink", epoch))
-        order = self.scheme.deal(binary.shape[0], binary.shape[1], self._stream("order", epoch))
+        order = self.deal(self._stream("order", epoch))
         prior_noise = None
         if shape := self.model.prior.noise_shape:
             stream = self._stream("prior noise", epoch)
             prior_noise = (stream.normal(self.scheme.passes, *shape) for _ in itertools.count())
         noise = self._stream("noise", epoch)
-        return epochs.batches(binary, order, config.latent_dim, noise, prior_noise)
+        return epochs.batches(binary, order, self.noise_dim, noise, prior_noise)
 
     def evaluate(self) -> dict[str, float]:
         """Score the best weights. A diverged run keeps the metrics of its last epoch instead."""
@@ -104,10 +106,17 @@ class _Trainable:
             nll = epochs.mean_nll(self.best, self.scheme, data, config.beta, samples[split], stream)
             metrics |= _read({f"{split}_nll": nll, **self._bound(self.best, split)})
             with torch.no_grad():
-                embeddings = self.best.encode(binary).mean
-            for name, value in few_shot.accuracies(embeddings, config.few_shot_tasks).items():
-                metrics[f"{split}_{name}"] = value
+                means = torch.cat([self.best.encode(part).mean for part in binary.split(2000)])
+            scores = few_shot.accuracies(means, self.data[split].sizes, config.few_shot_tasks)
+            metrics |= {f"{split}_{name}": value for name, value in scores.items()}
         return metrics
+
+    def pictures(self) -> dict[str, Tensor]:
+        """From the best weights and validation images; under MAML, adapted to their class."""
+        batch = next(self._held_out_batches("val"))
+        with torch.no_grad():
+            model, shown = next(self.scheme.scored(self.best, batch, self.config.beta))
+        return pictures.draw(model, shown, self._stream("pictures"))
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -147,7 +156,7 @@ class _Trainable:
     def _held_out_batches(self, split: str) -> Iterator[Batch]:
         """The same noise every time, so that two epochs differ by their weights alone."""
         binary, order = self.held_out[split]
-        return epochs.batches(binary, order, self.config.latent_dim, self._stream("noise", split))
+        return epochs.batches(binary, order, self.noise_dim, self._stream("noise", split))
 
     def _bound(self, model: Autoencoder, split: str) -> dict[str, Tensor]:
         beta = self.config.beta

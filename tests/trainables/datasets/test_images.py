@@ -8,17 +8,17 @@ from trainables.datasets import files, images
 
 def assert_layout(name, splits):
     layout = images.LAYOUTS[name]
-    assert {split: (ink.shape, ink.dtype) for split, ink in splits.items()} == {
-        split: ((layout.classes[split], layout.drawings[split], layout.pixels), np.uint8)
-        for split in images.SPLITS
-    }
+    for split in images.SPLITS:
+        ink, sizes = splits[split]
+        assert sizes == (layout.drawings[split],) * layout.classes[split]
+        assert (ink.shape, ink.dtype) == ((sum(sizes), layout.side**2), np.uint8)
 
 
 def test_digits_need_no_files_and_no_drawing_is_in_two_splits():
     splits = images.load("digits")
     assert_layout("digits", splits)
-    assert images.prepare("digits") == []
-    drawings = np.concatenate(list(splits.values()), axis=1).reshape(-1, 64)
+    assert images.prepare("digits") is None
+    drawings = np.concatenate([split.ink for split in splits.values()])
     assert len(np.unique(drawings, axis=0)) == len(drawings)
     assert (drawings.min(), drawings.max()) == (0, 255)
 
@@ -26,7 +26,7 @@ def test_digits_need_no_files_and_no_drawing_is_in_two_splits():
 def test_a_process_reads_a_dataset_once_and_cannot_alter_it():
     assert images.load("digits") is images.load("digits")
     with pytest.raises(ValueError, match="read-only"):
-        images.load("digits")["train"][0] = 0
+        images.load("digits")["train"].ink[0] = 0
 
 
 @pytest.mark.skipif(
@@ -37,5 +37,5 @@ def test_omniglot_has_the_known_ink(monkeypatch, tmp_path):
     monkeypatch.setenv(files.CACHE_VARIABLE, str(tmp_path))
     splits = images.load("omniglot")
     assert_layout("omniglot", splits)
-    ink = {split: (drawings / 255 > 0.5).sum() for split, drawings in splits.items()}
+    ink = {split: (found.ink / 255 > 0.5).sum() for split, found in splits.items()}
     assert ink == {"train": 1_255_564, "val": 226_896, "test": 558_989}

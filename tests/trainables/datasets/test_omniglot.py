@@ -47,7 +47,7 @@ def site(monkeypatch, tmp_path):
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setattr(Omniglot, "download_url_prefix", f"http://127.0.0.1:{server.server_port}")
     monkeypatch.setattr(Omniglot, "zips_md5", {n: write_archive(folder, n) for n in CHARACTERS})
-    tiny = images.Layout(784, {"train": 2, "val": 1, "test": 1}, dict.fromkeys(images.SPLITS, 1))
+    tiny = images.Layout(28, {"train": 2, "val": 1, "test": 1}, dict.fromkeys(images.SPLITS, 1))
     monkeypatch.setitem(images.LAYOUTS, "omniglot", tiny)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv(files.CACHE_VARIABLE, str(tmp_path / "cache"))
@@ -59,10 +59,10 @@ def site(monkeypatch, tmp_path):
 
 
 def test_downloads_once_and_leaves_stdout_to_results(site, capsys):
-    (prepared,) = VaeConfig.prepare([{}, {"dataset": "digits"}, {"dataset": "omniglot"}])
+    (prepared,) = VaeConfig.prepare([{"batch_size": 1}, {"dataset": "digits"}, {"batch_size": 2}])
     written = prepared.stat().st_mtime_ns
     site.requests.clear()
-    assert images.load("omniglot")["train"].shape == (2, 1, 784)
+    assert images.load("omniglot")["train"].ink.shape == (2, 784)
     assert site.requests == []
     assert prepared.stat().st_mtime_ns == written
     assert capsys.readouterr().out == ""
@@ -88,7 +88,7 @@ def test_placed_files_are_taken_as_they_are_and_a_change_is_noticed(site, tmp_pa
     for paper in (0, 200):
         for name in CHARACTERS:
             write_archive(tmp_path / "data/omniglot", name, paper)
-        assert (images.load("omniglot")["test"] == 255 - paper).all()
+        assert (images.load("omniglot")["test"].ink == 255 - paper).all()
     assert site.requests == []
     assert len(list((tmp_path / "data").rglob("*.*"))) == 2
 

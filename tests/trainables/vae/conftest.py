@@ -22,6 +22,7 @@ PRIORS = {
     "vamp": {"prior": "vamp"},
     "pseudo_inputs": {"prior": "pseudo_inputs"},
     "sampled": {"prior": "pseudo_inputs", "pseudo_std": 0.3, "pseudo_centres": "fixed"},
+    "conv": {"prior": "vamp", "network": "conv", "channels": 2},
 }
 
 

@@ -38,7 +38,7 @@ def test_an_epoch_never_involves_the_host(meta, kind, each_prior, precision):
     run = kind(each_prior | one_batch | {"precision": precision, "binarization": "bernoulli"}, 0)
     with NoCpuTensors():
         metrics = run.run_epoch(1)
-        images = run.held_out["test"][0][0]
+        images = run.held_out["test"][0][:20]
         estimate = log_likelihood(run.model, images, 10, Stream(0, device="meta"))
     assert all(value.is_meta for value in (*metrics.values(), estimate))
 

@@ -99,7 +99,7 @@ def test_the_best_weights_are_the_ones_evaluated_and_kept(small):
     assert run.evaluate()["val_loss"] == min(losses) < losses[-1]
 
     model = Vae.from_weights(config, archive.loads(archive.dumps(run.weights())))
-    images = run.held_out["test"][0][0]
+    images = run.held_out["test"][0][:40]
     z = model.encode(images.float()).mean
     assert_close(z, run.best.encode(images).mean)
     assert model.decode(z).shape == images.shape

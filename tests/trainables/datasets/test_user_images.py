@@ -1,0 +1,180 @@
+import io
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw, ImageOps
+
+from trainables.datasets import images, user_images
+from trainables.datasets.image_ink import to_ink
+from trainables.vae.config import MamlVaeConfig, VaeConfig
+
+pytestmark = pytest.mark.usefixtures("project")
+
+INK = Image.new("L", (56, 56))
+ImageDraw.Draw(INK).line([(10, 8), (40, 20), (14, 46)], fill=255, width=6)
+
+
+def plain(colour, mode="RGB"):
+    return Image.new(mode, INK.size, colour)
+
+
+def transparent(colour):
+    return Image.merge("RGBA", [*plain(colour).split(), INK])
+
+
+def reopened(image, format="png", **options):
+    image.save(file := io.BytesIO(), format, **options)
+    return Image.open(file)
+
+
+def turned():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return reopened(INK.rotate(90), "jpeg", exif=exif, quality=95)
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        ImageOps.invert(INK),
+        ImageOps.invert(INK).convert("1"),
+        Image.composite(plain("blue"), plain("wheat"), INK),
+        Image.composite(plain("grey"), plain("darkgrey"), INK).convert("CMYK"),
+        transparent("black"),
+        transparent("white"),
+        reopened(transparent("red"), "gif"),
+        reopened(Image.fromarray(np.asarray(INK, np.uint16) * 200 + 900)),
+        INK.resize((500, 500)),
+        turned(),
+    ],
+)
+def test_a_drawing_is_the_same_however_it_was_saved(image):
+    expected = np.asarray(INK.resize((28, 28), Image.Resampling.BILINEAR)).ravel() > 127
+    found = np.frombuffer(to_ink(image, 28, "auto"), np.uint8) > 127
+    assert (found != expected).sum() < 0.1 * expected.sum()
+
+
+def test_shape_is_kept_thin_strokes_survive_and_the_shade_can_be_stated():
+    wide = Image.new("L", (800, 400), 255)
+    ImageDraw.Draw(wide).line([(0, 215), (800, 215)], fill=0, width=2)
+    rows = (np.frombuffer(to_ink(wide, 28, "auto"), np.uint8).reshape(28, 28) > 127).sum(1)
+    assert list(rows.nonzero()[0]) == [14]
+    assert np.frombuffer(to_ink(wide, 28, "light"), np.uint8).reshape(28, 28)[7:21].mean() > 200
+
+
+def drawings(count, seed=0):
+    pixels = np.zeros((count, 8, 8), np.uint8)
+    pixels[:, 1:-1, 1:-1] = 255 * (np.random.default_rng(seed).random((count, 6, 6)) < 0.4)
+    return pixels
+
+
+def write_folder(sizes, root="mine"):
+    for index, (name, size) in enumerate(sizes.items()):
+        Path(root, name).mkdir(parents=True)
+        for number, pixels in enumerate(drawings(size, index)):
+            Image.fromarray(pixels).save(f"{root}/{name}/{number}.{'PNG' if number else 'bmp'}")
+
+
+def load(dataset="mine", **params):
+    config = VaeConfig(dataset=dataset, image_size=8, batch_size=1, **params)
+    return config.data_digest, images.read(config.prepared_file())
+
+
+def sizes_of(splits):
+    return [sorted(splits[name].sizes) for name in images.SPLITS]
+
+
+def test_few_classes_are_each_divided_and_no_image_is_lost_or_shared():
+    write_folder({"a": 10, "b": 23})
+    _, splits = load()
+    assert sizes_of(splits) == [[6, 15], [2, 4], [2, 4]]
+    found = sorted(row.tobytes() for split in splits.values() for row in split.ink)
+    assert found == sorted(row.tobytes() for row in [*drawings(10, 0), *drawings(23, 1)])
+
+
+def test_many_classes_are_held_out_whole_and_given_splits_are_kept():
+    write_folder({f"alphabet{i // 5}/letter{i}": 3 for i in range(26)})
+    assert sizes_of(load()[1]) == [[3] * 16, [3] * 5, [3] * 5]
+    write_folder({"Train/a": 4, "Train/b": 5, "valid/c": 2, "test/d": 1}, "given")
+    assert sizes_of(load("given")[1]) == [[4, 5], [2], [1]]
+
+
+def test_stray_files_are_named_and_change_nothing_but_a_new_image_does():
+    write_folder({"a": 10, "b": 10})
+    digest, _ = load()
+    for stray in ("a/.DS_Store", "a/._1.PNG", "a/Thumbs.db", "README.md"):
+        Path("mine", stray).write_text("?")
+    shutil.move("mine/a/3.PNG", "mine/a/renamed.png")
+    with pytest.warns(UserWarning, match=r"left out.*: README\.md, a/Thumbs\.db$"):
+        assert load()[0] == digest
+    INK.save("mine/b/new.png")
+    with pytest.warns(UserWarning):
+        assert load()[0] != digest
+    assert sizes_of(load(data_digest=digest)[1])[0] == [6, 6]  # a run under way keeps its data
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda x: x,
+        lambda x: x > 0,
+        lambda x: x.reshape(-1, 64) / 255,
+        lambda x: 255 - x[:, None].astype(int),
+        lambda x: np.stack([x] * 3, -1),
+        lambda x: np.stack([x] * 3, 1).astype(np.float32),
+    ],
+)
+def test_an_npz_reads_like_the_folder(form):
+    write_folder({"0": 10, "1": 12})
+    pixels = np.concatenate([drawings(10, 0), drawings(12, 1)])
+    np.savez("mine.npz", images=form(pixels), labels=[0] * 10 + [1] * 12)
+    assert load("mine.npz")[0] == load()[0]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "complaint"),
+    [
+        ({"x_train": drawings(9)}, "needs the arrays images and labels, and has x_train"),
+        ({"x": drawings(9), "y": np.eye(9)}, "9 images need one label each"),
+        ({"x": drawings(9) / 128 - 1, "y": np.zeros(9)}, "pixels go from -1"),
+        ({"x": drawings(9) * np.nan, "y": np.zeros(9)}, "pixels go from nan"),
+        ({"x": np.zeros((9, 10)), "y": np.zeros(9)}, r"shape \(9, 10\)"),
+        ({"x": drawings(9), "y": np.array([None] * 9)}, "allow_pickle"),
+        ({"x": drawings(9), "y": [*"aaaaabbbb"]}, "needs 5 images .* unlike b"),
+    ],
+)
+def test_a_bad_npz_is_refused_with_the_cause(arrays, complaint):
+    np.savez("mine.npz", **arrays)
+    with pytest.raises(ValueError, match=complaint):
+        load("mine.npz")
+
+
+def test_a_bad_folder_is_refused_by_name(monkeypatch):
+    with pytest.raises(ValueError, match="did you mean 'omniglot'"):
+        load("omniglott")
+    write_folder({"train/a": 5, "test/a": 5}, "halves")
+    with pytest.raises(ValueError, match="no images for the val split"):
+        load("halves")
+    with pytest.raises(ValueError, match="each class needs a folder"):
+        load("halves/train/a")
+    write_folder({"a": 10})
+    Path("mine/a/cut.png").write_bytes(Path("mine/a/1.PNG").read_bytes()[:50])
+    with pytest.raises(ValueError, match=r"a/cut\.png is not a readable image"):
+        load()
+    Path("mine/a/loop").symlink_to(Path("mine").absolute())
+    with pytest.raises(ValueError, match="folders deep"):
+        load()
+    monkeypatch.setattr(user_images, "MAX_IMAGES", 9)
+    with pytest.raises(ValueError, match="more than 9 files"):
+        load("halves")
+
+
+def test_a_class_too_small_for_a_task_is_named_and_can_be_left_out():
+    write_folder({"big": 30, "large": 25, "tiny": 9})
+    params = {"dataset": "mine", "support_size": 2, "query_size": 3, "tasks_per_step": 2}
+    with pytest.raises(ValueError, match="as few as 1 drawings in the val split: tiny"):
+        MamlVaeConfig(**params)
+    with pytest.warns(UserWarning, match="under min_class_size: tiny"):
+        assert MamlVaeConfig(**params, min_class_size=25).data_digest

@@ -1,0 +1,103 @@
+"""One MAML step of a dense network, without forming any task's weight matrices.
+
+A layer that saw inputs A and got output gradients D has the weight gradient DᵀA and the bias
+gradient ΣD. After the step it therefore maps x to layer(x) − lr·(xAᵀ + 1)D.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from trainables.vae import products
+from trainables.vae.densities import Gaussian, log_density_of
+from trainables.vae.layers import Linear, Weights, twice_differentiable_gate
+from trainables.vae.maml import Step
+from trainables.vae.model import Autoencoder, Batch, Terms
+
+
+def terms(model: Autoencoder, supports: Sequence[Batch], query: Batch, step: Step) -> Terms:
+    """The same as `maml.per_task_terms`, with all tasks sharing each large matrix product."""
+    (support,), second_order = supports, step.is_differentiated()
+    tasks, support_size, _ = support.images.shape
+    shared = model.weights()
+    of_prior, of_images = _Recorder(shared), _Recorder(shared)
+    adapted = _Adapted(shared, tasks)
+    with torch.enable_grad():
+        # Before the step all tasks have one prior. It is computed once, and each gets a view of it.
+        components = model.components(of_prior, support.prior_noise)
+        views = [part.expand(tasks, -1, -1) for part in components or ()]
+        log_prior = log_density_of(Gaussian(*views) if views else None)
+        losses = model.terms(support, of_images, log_prior).loss(step.beta)
+        descent = losses.sum() * (-step.lr / support_size)  # its gradients are steps
+        steps = torch.autograd.grad(descent, of_images.outputs + views, create_graph=second_order)
+        adapted.absorb(of_images, steps[: len(of_images.outputs)])
+        if components:
+            by_task = torch.vmap(
+                lambda *of_views: torch.autograd.grad(
+                    components, of_prior.outputs, of_views, create_graph=second_order
+                )
+            )
+            adapted.absorb(of_prior, by_task(*steps[len(of_images.outputs) :]))
+    return model(query, adapted)
+
+
+class _Recorder(Weights):
+    """Notes each use of a parameter, and the tensor whose gradient gives the step for it."""
+
+    # Only torch's own product can be vmapped, and skips the weight gradient when none is asked for.
+    affine = staticmethod(products.native_affine)
+    gate = staticmethod(twice_differentiable_gate)
+
+    def __init__(self, shared: Weights) -> None:
+        super().__init__(shared.dtype, shared.cast)
+        self.uses: list[tuple[Linear | None, Tensor]] = []  # (layer, input) or (None, parameter)
+        self.outputs: list[Tensor] = []
+
+    def linear(self, layer: Linear, x: Tensor) -> Tensor:
+        self.uses.append((layer, x.to(self.dtype)))
+        self.outputs.append(super().linear(layer, x))
+        return self.outputs[-1]
+
+    def value(self, parameter: Tensor) -> Tensor:
+        if parameter.requires_grad:
+            self.uses.append((None, parameter))
+            self.outputs.append(parameter)
+        return parameter
+
+
+class _Adapted(Weights):
+    """Every task's weights after the step. Inputs and outputs have a leading axis of tasks."""
+
+    def __init__(self, shared: Weights, tasks: int) -> None:
+        super().__init__(shared.dtype, shared.cast)
+        self.tasks = tasks
+        self.inputs: dict[Linear, list[Tensor]] = defaultdict(list)  # A, in parts
+        self.steps: dict[Linear, Tensor] = {}  # −lr·D
+        self.values: dict[Tensor, Tensor] = {}
+
+    def absorb(self, recorder: _Recorder, steps: tuple[Tensor, ...]) -> None:
+        for (layer, tensor), step in zip(recorder.uses, steps, strict=True):
+            if layer is None:
+                self.values[tensor] = tensor + step
+            else:
+                self.inputs[layer].append(tensor if step.requires_grad else tensor.detach())
+                earlier = self.steps.get(layer)  # VampPrior's images use the encoder too
+                self.steps[layer] = step if earlier is None else torch.cat([earlier, step], 1)
+
+    def linear(self, layer: Linear, x: Tensor) -> Tensor:
+        overlaps = [self._overlap(x.to(self.dtype), inputs) for inputs in self.inputs[layer]]
+        overlap = torch.cat(overlaps, -1) if len(overlaps) > 1 else overlaps[0]
+        return torch.baddbmm(super().linear(layer, x), overlap, self.steps[layer])
+
+    def value(self, parameter: Tensor) -> Tensor:
+        if parameter.requires_grad:
+            return self.values[parameter]
+        return parameter.expand(self.tasks, *parameter.shape)
+
+    def _overlap(self, x: Tensor, inputs: Tensor) -> Tensor:
+        """xAᵀ + 1. The prior's A is the same for all tasks, so it takes a single product."""
+        if inputs.dim() == 2:
+            return self.affine(x, inputs.T, inputs.new_ones(len(inputs)))
+        return x @ inputs.mT + 1

@@ -1,0 +1,95 @@
+"""A user's own network or prior, a plain `nn.Module`, behind the interface of the built-in ones."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trainables import context
+from trainables.vae.config import SharedConfig
+from trainables.vae.densities import Gaussian
+from trainables.vae.layers import Weights
+from trainables.vae.networks import Network
+from trainables.vae.priors import Prior
+from trainables.vae.streams import Stream
+
+
+class UsersNetwork(Network):
+    """Wraps `Class(side, latent_dim, **network_options)`, which has `encode` and `decode`."""
+
+    def __init__(self, config: SharedConfig, pixels: int, stream: Stream) -> None:
+        super().__init__()
+        self.name, self.side, self.latent_dim = config.network, config.side, config.latent_dim
+        self.widest = 16 * pixels  # a guess, which suits a convolutional network
+        arguments = (config.side, config.latent_dim), config.network_options
+        self.module = _built(self.name, ("encode", "decode"), *arguments, stream)
+
+    def encode(self, images: Tensor, weights: Weights) -> Gaussian:
+        square = images.reshape(-1, 1, self.side, self.side).float()
+        with _products_in(weights.dtype, images):
+            posterior = self.module.encode(square)
+        if not isinstance(posterior, tuple | list) or len(posterior) != 2:
+            raise ValueError(f"{self.name}.encode must return a mean and a log-variance")
+        for part in posterior:
+            _check_shape(f"{self.name}.encode", part, (len(square), self.latent_dim))
+        return Gaussian(*(part.float().reshape(*images.shape[:-1], -1) for part in posterior))
+
+    def decode(self, z: Tensor, weights: Weights) -> Tensor:
+        points = z.reshape(-1, self.latent_dim)
+        with _products_in(weights.dtype, z):
+            logits = self.module.decode(points)
+        square = (len(points), 1, self.side, self.side)
+        _check_shape(f"{self.name}.decode", logits, square, (len(points), self.side**2))
+        return logits.reshape(*z.shape[:-1], -1)
+
+
+class UsersPrior(Prior):
+    """Wraps `Class(latent_dim, **prior_options)`, which has `log_prob` and perhaps `sample`."""
+
+    def __init__(self, config: SharedConfig, pixels: int, stream: Stream) -> None:
+        super().__init__()
+        self.name = config.prior
+        arguments = (config.latent_dim,), config.prior_options
+        self.module = _built(self.name, ("log_prob",), *arguments, stream)
+
+    def log_density(
+        self, network: Network, weights: Weights, noise: Tensor | None
+    ) -> Callable[[Tensor], Tensor]:
+        def of(z: Tensor) -> Tensor:
+            points = z.reshape(-1, z.shape[-1])
+            log_density = self.module.log_prob(points)
+            _check_shape(f"{self.name}.log_prob", log_density, (len(points),))
+            return log_density.reshape(z.shape[:-1])
+
+        return of
+
+    def sample(
+        self, network: Network, weights: Weights, noise: Tensor, stream: Stream
+    ) -> Tensor | None:
+        return self.module.sample(len(noise)) if hasattr(self.module, "sample") else None
+
+
+def _built(
+    name: str, methods: tuple[str, ...], sizes: tuple[int, ...], options: Any, stream: Stream
+) -> Any:
+    """torch's layers draw their first weights from its global stream, so that is lent to them."""
+    make = context.find(name)
+    with torch.random.fork_rng(devices=[]):
+        torch.set_rng_state(stream.generator.get_state())
+        module = make(*sizes, **options)
+    if not isinstance(module, nn.Module):
+        raise ValueError(f"{name} must be a torch.nn.Module")
+    if missing := [method for method in methods if not hasattr(module, method)]:
+        raise ValueError(f"{name} lacks {' and '.join(missing)}")
+    return module
+
+
+def _products_in(dtype: torch.dtype, operand: Tensor) -> torch.autocast:
+    return torch.autocast(operand.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
+
+
+def _check_shape(source: str, result: Any, *allowed: tuple[int, ...]) -> None:
+    found = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__
+    if found not in allowed:
+        raise ValueError(f"{source} gave {found}, where a tensor of shape {allowed[0]} is needed")
