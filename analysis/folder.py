@@ -20,6 +20,7 @@ DRIVER = "driver.json"
 RUNS = "runs"
 CHECKPOINTS = "checkpoints"
 WEIGHTS = "weights"
+PICTURES = "pictures"
 LOGS = "logs"
 SEARCHES = "searches"
 PARTIAL_SUFFIX = ".partial"
@@ -137,7 +138,7 @@ class SweepFolder:
     def remove_partial_files(self) -> None:
         """Clear what killed writers left. Only for the holder of the lock, before it starts."""
         if self.local:
-            for directory in ("", RUNS, CHECKPOINTS, WEIGHTS, LOGS, SEARCHES):
+            for directory in ("", RUNS, CHECKPOINTS, WEIGHTS, PICTURES, LOGS, SEARCHES):
                 for path in (self.local / directory).glob(f".*{PARTIAL_SUFFIX}"):
                     path.unlink(missing_ok=True)
 

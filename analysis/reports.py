@@ -15,21 +15,21 @@ import pandas as pd
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from analysis import plots
+from analysis import pictures, plots, references
 from analysis.canvas import MOST_ROWS
 from analysis.cells import Runs
 from analysis.comparisons import compare
 from analysis.errors import AnalysisError, AnalysisWarning, listing
 from analysis.filters import Where
-from analysis.folder import Location
-from analysis.record import is_test_metric
+from analysis.folder import Location, SweepFolder
+from analysis.record import holds_search, is_test_metric
 from analysis.rendering import render
 from analysis.schema import PROVENANCE, Names, count_groups, is_number
 from analysis.tables import overview, shortlist
 from analysis.text import describe, label, plural
 
 MOST_PARAMETERS = 4  # compared and plotted one by one
-MOST_CURVES = 12
+MOST_CURVES = 12  # and configurations with pictures
 MOST_FAILURES = 20  # kinds of failure, and runs named under each
 
 
@@ -39,6 +39,7 @@ class _Block:
     table: Markup | None = None
     latex: str | None = None
     image: str | None = None
+    pictures: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -71,7 +72,8 @@ def report(
     out: Location,
     *,
     history: pd.DataFrame | None = None,
-    searches: Sequence[Location] = (),
+    folders: Sequence[Location] = (),
+    reference: references.Source | None = None,
     metric: Names = None,
     by: Names = None,
     baseline: Any = None,
@@ -82,8 +84,8 @@ def report(
     """Write a self-contained page of tables, comparisons, plots, failures and provenance.
 
     The table has every `metric`; comparisons and plots use the first. Without `by`, each
-    parameter that varies is compared in turn with its first value. `searches` names the
-    sweep folders whose searches are to be shown.
+    parameter that varies is compared in turn with its first value. `folders` names the
+    sweep folders whose searches and pictures are to be shown. `reference` is as in `table`.
     """
     if baseline is not None and not by:
         raise AnalysisError("a baseline needs --by, the parameter that it is a value of")
@@ -94,14 +96,15 @@ def report(
             frame, metric=metric, keys=(by,), where=where, minimize=minimize, maximize=maximize
         )
         shown, keys = shortlist(runs)
-        page.sections["Results"] = [_block("", overview(shown.export()))]
+        page.sections["Results"] = [_block("", overview(shown.export(), reference))]
         if runs.metrics and len(runs.frame):
             # Comparing only the best of many configurations would flatter them.
             _add_comparisons(page, runs, keys, runs.columns(by), baseline)
             _add_plots(page, shown, keys)
             if history is not None:
                 _add_curves(page, shortlist(runs, MOST_CURVES)[0], history)
-        for source in searches:
+            _add_pictures(page, *shortlist(runs, MOST_CURVES), folders)
+        for source in filter(holds_search, folders):
             _add_search(page, source)
     template = resources.files("analysis").joinpath("report.html.jinja").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
@@ -184,6 +187,21 @@ def _add_search(page: _Page, source: Location) -> None:
     page.add("Search", "Winners, in the search and on fresh seeds", searches.winners, source)
     page.add("Search", "Best so far against the budget", searches.plot_search, source)
     page.add("Search", "Parameter importances", searches.importances, source)
+
+
+def _add_pictures(page: _Page, runs: Runs, keys: list[str], folders: Sequence[Location]) -> None:
+    """Of each configuration's lowest seed, so that nobody picks the prettiest."""
+    if "run_id" not in runs.frame:
+        return
+    by_seed = runs.frame.sort_values("seed", kind="stable")
+    firsts = (by_seed.drop_duplicates(keys) if keys else by_seed[:1]).sort_index()
+    found: dict[str, dict[str, bytes]] = {}
+    for folder in folders:
+        found |= pictures.read(SweepFolder(folder), firsts["run_id"])
+    for run in firsts[firsts["run_id"].isin(found)].to_dict("records"):
+        encoded = {k: base64.b64encode(png).decode() for k, png in found[run["run_id"]].items()}
+        title = describe({name: run[name] for name in [*keys, "seed"]})
+        page.sections.setdefault("Pictures", []).append(_Block(title, pictures=encoded))
 
 
 def _add_curves(page: _Page, runs: Runs, history: pd.DataFrame) -> None:

@@ -1,5 +1,6 @@
 """What each column of a table of runs is for: as the sweep declared, or else as the data show."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -217,11 +218,14 @@ def varying(frame: pd.DataFrame, parameters: Iterable[str]) -> list[str]:
 def warn_about_changed_code(frame: pd.DataFrame) -> None:
     if "code_hash" not in frame or "trainable" not in frame:
         return
-    for trainable, versions in (
-        frame.groupby("trainable", observed=True)["code_hash"].nunique().items()
-    ):
-        if versions > 1:
+    versions = defaultdict(set)
+    for trainable, hashes in frame[["trainable", "code_hash"]].dropna().drop_duplicates().values:
+        for part in str(hashes).split(";"):  # code that a parameter names follows as name=hash
+            name, _, version = part.rpartition("=")
+            versions[name or trainable].add(version)
+    for name, found in versions.items():
+        if len(found) > 1:
             warn(
-                f"runs of {trainable} come from {versions} versions of its code; "
+                f"runs of {name} come from {len(found)} versions of its code; "
                 "group by code_hash or fix it to keep them apart"
             )

@@ -17,6 +17,11 @@ class Run(NamedTuple):
     phase: str = "grid"
     cutoffs: Cutoffs | None = None
 
+    def code_hash(self, hashes: dict[str, str]) -> str:
+        """The trainable's, and then as name=hash that of any code which a parameter names."""
+        named = [v for v in self.params.values() if isinstance(v, str) and ":" in v and v in hashes]
+        return ";".join([hashes[self.trainable], *(f"{name}={hashes[name]}" for name in named)])
+
 
 @dataclass(frozen=True)
 class Job:

@@ -41,7 +41,8 @@ def load_model(out: Location, run_id: str, *, trainable: Any = None) -> Any:
         target = trainable or project.load(run.trainable)
         if not hasattr(target, "from_weights"):
             raise ValueError(f"{run.trainable} has no from_weights: use sweeper.load_weights")
-        return target.from_weights(run.params, weights)
+        with project.as_working_directory():
+            return target.from_weights(run.params, weights)
 
 
 def _load(folder: SweepFolder, run_id: str, name: str, why_absent: str) -> Any:

@@ -20,7 +20,7 @@ from sweeper.planning import Plan
 from trainables.builtin import BUILTINS
 
 _OUR_NAMES = {paths.RESULTS, paths.HISTORY, paths.PLAN, paths.RUNS, paths.LOGS}
-_OUR_NAMES |= {paths.CHECKPOINTS, paths.WEIGHTS, paths.SEARCHES}
+_OUR_NAMES |= {paths.CHECKPOINTS, paths.WEIGHTS, paths.PICTURES, paths.SEARCHES}
 
 
 def read(folder: SweepFolder) -> dict[str, Any] | None:
@@ -114,20 +114,22 @@ def differences(
     if not plan.spec.search and (others := len(results) - (pc.sum(planned).as_py() or 0)):
         yield f"{others} earlier runs are not part of this spec: they stay, under their own ids"
     done = results.filter(pc.and_(planned, pc.not_equal(results["status"], "failed")))
-    stored = zip(done["trainable"].to_pylist(), done["code_hash"].to_pylist(), strict=True)
-    for (name, code_hash), count in Counter(stored).items():
-        if code_hash != plan.code[name].hash:
+    by_id, hashes = {run.run_id: run for run in runs}, plan.code_hashes
+    finished = [by_id[run_id] for run_id in done["run_id"].to_pylist()]
+    stored = zip(finished, done["code_hash"].to_pylist(), strict=True)
+    versions = Counter((run.trainable, was, run.code_hash(hashes)) for run, was in stored)
+    for (name, was, today), count in versions.items():
+        if was != today:
             yield (
                 f"the code of {name} has changed since {count} finished runs "
-                f"({code_hash}, now {plan.code[name].hash}); they are kept and not run again"
+                f"({was}, now {today}); they are kept and not run again"
             )
-    yield from _changed_defaults(plan, runs, done)
+    yield from _changed_defaults(plan, finished, done)
 
 
 def _changed_defaults(plan: Plan, runs: list[Run], done: pa.Table) -> Iterator[str]:
     """A run's id leaves out defaults, so a changed one shows only in the stored values."""
-    params = {run.run_id: run.params for run in runs}
-    today = [params[run_id] for run_id in done["run_id"].to_pylist()]
+    today = [run.params for run in runs]
     declared = {name: None for found in plan.declarations.values() for name in found.defaults}
     for name in (name for name in declared if name in done.schema.names):
         # Stacked, the two are typed alike, as they would be in the results.

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,7 @@ class Plan:
     objects: dict[str, Any]  # the targets that cannot be loaded from their names
     declarations: dict[str, Declaration]
     configurations: list[Configuration]
+    pieces: dict[str, Any] = field(default_factory=dict)  # code that parameters name, as a prior
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -48,6 +49,15 @@ class Plan:
     def code(self) -> dict[str, provenance.Code]:
         folder = self.project.folder
         return {name: provenance.code_of(target, folder) for name, target in self.targets.items()}
+
+    @cached_property
+    def code_hashes(self) -> dict[str, str]:
+        pieces = {n: provenance.code_of(p, self.project.folder) for n, p in self.pieces.items()}
+        return {name: code.hash for name, code in (self.code | pieces).items()}
+
+    def place_of(self, parameter: str) -> KeyPath:
+        places = (place for place, name, _ in self.spec.assignments() if name == parameter)
+        return next(places, ("trainable",))
 
     @cached_property
     def parameter_names(self) -> list[str]:
@@ -141,10 +151,23 @@ def make_plan(spec: Spec, project: Project, may_be_unused: Collection[str] = ())
     declarations = {name: found for name, found in declarations.items() if name in used}
     plan = Plan(spec, project, targets, objects, declarations, configurations)
     for name in RESERVED_NAMES.intersection(plan.parameter_names):
-        path = next((at for at, key, _ in spec.assignments() if key == name), ("trainable",))
-        raise spec.origin.error(path, f"{name} is a column of every result: rename the parameter")
+        problem = f"{name} is a column of every result: rename the parameter"
+        raise spec.origin.error(plan.place_of(name), problem)
+    _find_pieces(plan)
     _check_objective(plan)
     return plan
+
+
+def _find_pieces(plan: Plan) -> None:
+    probes = plan.spec.search.probes() if plan.spec.search else [{}]
+    for config, probe in itertools.product(plan.configurations, probes):
+        for parameter in plan.declarations[config.trainable].code_parameters:
+            name = probe.get(parameter) or config.params.get(parameter)
+            if isinstance(name, str) and ":" in name and name not in plan.pieces:
+                try:
+                    plan.pieces[name] = plan.project.find(name)
+                except ValueError as error:
+                    raise plan.spec.origin.error(plan.place_of(parameter), str(error)) from error
 
 
 def _check_objective(plan: Plan) -> None:

@@ -146,7 +146,7 @@ def _take_stock(
         project=plan.project.folder,
         objects=plan.objects,
         wishes=plan.wishes(),
-        code_hashes={name: code.hash for name, code in plan.code.items()},
+        code_hashes=plan.code_hashes,
         git_commit=provenance.git_commit(plan.project.folder),
         taken_names=record.RESERVED_NAMES.union(parameters, plan.parameter_names),
         retrying=retrying,

@@ -14,6 +14,7 @@ from typing import Any
 
 from search_spaces.errors import suggestion
 from sweeper import names
+from trainables import context
 from trainables.builtin import BUILTINS, target_of
 from trainables.protocol import check_form
 
@@ -69,9 +70,15 @@ class Project:
             names.forget(folder)
         names.share(sys.path)
 
-    def as_working_directory(self) -> contextlib.AbstractContextManager[None]:
-        """Relative paths in parameters and in the user's code then resolve against the spec."""
-        return contextlib.chdir(self.folder)
+    @contextlib.contextmanager
+    def as_working_directory(self) -> Iterator[None]:
+        """Paths and names of code, in parameters or the user's code, resolve against the spec."""
+        with contextlib.chdir(self.folder):
+            context.FINDERS.append(self.find)
+            try:
+                yield
+            finally:
+                context.FINDERS.remove(self.find)
 
     def add_to_path(self, folder: Path) -> None:
         if folder not in self._added:
@@ -83,6 +90,10 @@ class Project:
     def load(self, name: str) -> Any:
         if name in BUILTINS:
             return target_of(name)
+        check_form(target := self.find(name), name)
+        return target
+
+    def find(self, name: str) -> Any:
         source, _, attribute = name.rpartition(":")
         if not source:
             hint = suggestion(name, BUILTINS)
@@ -99,7 +110,6 @@ class Project:
                 options = [n for n, v in vars(target).items() if callable(v) and n[0] != "_"]
                 raise ValueError(f"{source} has no {part!r}{suggestion(part, options)}")
             target = getattr(target, part)
-        check_form(target, name)
         return target
 
     def _run(self, file: Path) -> ModuleType:

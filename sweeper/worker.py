@@ -10,6 +10,7 @@ from typing import Any, TextIO
 
 import cloudpickle
 
+from analysis import pictures
 from analysis.folder import StorageError
 from analysis.record import RunRecord, Status, read_run, write_run
 from sweeper import kept, provenance, run_log, surroundings
@@ -111,7 +112,7 @@ class _Attempt:
         self.checkpoints = Checkpoints(self._job.folder, run.run_id)
         self.pruned = False
         self._training: Training | None = None
-        self._code_hashes = [self._job.code_hashes[run.trainable]]
+        self._code_hashes = [run.code_hash(self._job.code_hashes)]
         self._started = self._saved_at = time.monotonic()
 
     @property
@@ -192,6 +193,15 @@ class _Attempt:
                 folder.write(kept.weights_file(run_id), archive.dumps(weights))
             if self._job.keep == "checkpoint" and training.resumable:
                 folder.write(kept.state_file(run_id), archive.dumps(training.state()["model"]))
+        try:
+            for name, picture in (
+                training.pictures() if self._job.keep != "nothing" else {}
+            ).items():
+                pictures.write(folder, run_id, name, picture)
+        except StorageError:
+            raise
+        except Exception as error:  # the run's numbers are in hand, and worth more
+            self._warn(f"the pictures of {self.run.trainable} failed: {error!r:.200}")
 
     @contextlib.contextmanager
     def _unless_unsavable(self, consequence: str) -> Iterator[None]:
@@ -218,7 +228,7 @@ def new_record(job: Job, run: Run, status: Status) -> RunRecord:
         "finished_at": provenance.now(),
         "host": socket.gethostname(),
         "git_commit": job.git_commit,
-        "code_hash": job.code_hashes[run.trainable],
+        "code_hash": run.code_hash(job.code_hashes),
         "versions": ", ".join(map(" ".join, provenance.versions().items())),
     }
     known = run.run_id, run.trainable, run.seed, status, run.params

@@ -1,5 +1,5 @@
-# Likelihood and few-shot accuracy of four priors on Omniglot (Negri et al., Tables 1 and 2, dense)
-name: priors
+# Four priors, trained plainly and by MAML, dense on Omniglot: the core of Negri et al.'s study
+name: vae_study  # as in the study's other presets, so that they share a folder and their runs
 trainable: [vae, maml_vae]
 params:
   dataset: omniglot

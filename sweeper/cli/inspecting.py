@@ -116,7 +116,7 @@ def check(
     with api.planned({"trainable": trainable, "params": options.overrides(assignments)}) as made:
         config = made.configurations[0]
         try:
-            with contextlib.redirect_stdout(sys.stderr):
+            with contextlib.redirect_stdout(sys.stderr), made.project.as_working_directory():
                 target = made.targets[config.trainable]
                 passed = trainables.check(target, config.params, seed=seed, max_steps=steps)
         except Exception as error:

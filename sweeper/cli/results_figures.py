@@ -73,13 +73,14 @@ def report(
     metric: opt.Metrics = None,
     by: Annotated[opt.Names, opt.names("Parameters to compare. Default: each in turn.")] = None,
     baseline: opt.Baseline = None,
+    reference: opt.Reference = None,
     where: opt.Where = None,
     minimize: opt.Minimize = None,
     maximize: opt.Maximize = None,
     ignore: opt.Ignore = None,
 ) -> None:
     """Write one HTML file with tables, comparisons, plots, failures and provenance."""
-    from analysis.record import holds_search
+    from analysis.record import is_sweep
 
     if out.suffix.lower() not in (".html", ".htm"):
         raise analysis.AnalysisError("--out must end in .html")
@@ -92,7 +93,8 @@ def report(
         frame,
         out,
         history=history,
-        searches=list(filter(holds_search, sources)),
+        folders=list(filter(is_sweep, sources)),
+        reference=reference,
         metric=metric,
         by=by,
         baseline=baseline,

@@ -43,12 +43,13 @@ def stage(into: Path, plan: "Plan", data: list[Path], with_project: bool = True)
     for file in data:
         _copy(file, into / _DATA / file.name)
     folder = plan.project.folder
-    if all(name in BUILTINS for name in plan.targets):
+    code = [name for name in (*plan.targets, *plan.pieces) if name not in BUILTINS]
+    if not code:
         (into / _PROJECT).mkdir()
         return Path(_PROJECT)
     if not with_project:
         return folder
-    sources = list(filter(None, (file_of(name, folder) for name in plan.targets)))
+    sources = list(filter(None, (file_of(name, folder) for name in code)))
     root = Path(os.path.commonpath([folder, *(source.parent for source in sources)]))
     for file in {*_within_limits(root, _walk(root, _inherited_rules(root))), *sources}:
         _copy(file, into / _PROJECT / file.relative_to(root))

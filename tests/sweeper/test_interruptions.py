@@ -69,9 +69,10 @@ SMALL_VAE = {
     | {"max_epochs": 4, "warmup_epochs": 1, "patience": 2, "iwae_samples": 5}
     | {"few_shot_tasks": 5, "pseudo_std": 0.1, "binarization": "bernoulli"},
     "grid": {"prior": ["standard", "mog", "vamp", "pseudo_inputs"]},
+    "include": [{"network": "conv", "channels": 2, "inner_steps": 2, "first_order": True}],
 }
 SMALL = {
-    "vae": SMALL_VAE,
+    "vae": SMALL_VAE | {"include": [{"network": "conv", "channels": 2}]},
     "maml_vae": SMALL_VAE,
     "sparse_gp": {
         "params": {"inducing_points": 6, "max_iterations": 30},

@@ -1,0 +1,14 @@
+name: my_prior
+trainable: vae
+params:
+  dataset: digits
+  network: pieces.py:Perceptron
+  latent_dim: 8
+  components: 20
+  lr: 5e-3
+  max_epochs: 60
+  warmup_epochs: 10
+  iwae_samples: 500
+grid:
+  prior: [standard, pseudo_inputs, pieces.py:Logistic]
+seeds: 3

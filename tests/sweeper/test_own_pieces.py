@@ -1,0 +1,126 @@
+"""The built-in VAEs with a user's own prior, network and images, and the pictures they leave."""
+
+import base64
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from sklearn.datasets import load_digits
+
+import analysis
+import sweeper
+import trainables
+from search_spaces import presets
+from sweeper import api
+from sweeper.cluster import bundle
+from sweeper.user_code import Project
+from tests.support import ROOT
+
+SMALL = {"dataset": "digits", "latent_dim": 3, "max_epochs": 2, "iwae_samples": 5}
+SMALL |= {"few_shot_tasks": 5, "prior": "pieces.py:Logistic"}
+
+
+@pytest.fixture(autouse=True)
+def pieces(project):
+    return Path(shutil.copy(ROOT / "examples/prior/pieces.py", project))
+
+
+def run(trainable="vae", grid=None, **params):
+    spec = {"trainable": trainable, "params": SMALL | params, "grid": grid or {}}
+    spec["params"] = {k: v for k, v in spec["params"].items() if k not in spec["grid"]}
+    return sweeper.run(spec | {"resources": {"gpu": 0}}, "out", in_process=True)
+
+
+def test_own_pieces_combine_with_ours_and_load_again(monkeypatch, project):
+    grid = {"network": ["conv", "pieces.py:Perceptron"], "prior": ["vamp", "pieces.py:Logistic"]}
+    results = run(["vae", "maml_vae"], grid, channels=2, components=3, prior_options={"scale": 2})
+    assert list(results["status"]) == ["completed"] * 8
+    monkeypatch.chdir(project.parent)
+    model = sweeper.load_model(project / "out", results["run_id"].iloc[-1])
+    scale, z = model.prior.module.log_scale.detach().exp(), torch.randn(4, 3)
+    assert (scale != 2).all() and scale.numpy() == pytest.approx(2, abs=0.1)
+    expected = stats.logistic(scale=scale).logpdf(z).sum(1)
+    assert model.prior_log_density(z).detach().numpy() == pytest.approx(expected, abs=1e-5)
+
+
+def test_dropout_and_batch_norm_resume_exactly_and_rest_in_evaluation(pieces):
+    layers = "nn.BatchNorm1d(width), nn.Dropout(), nn.SiLU()"
+    pieces.write_text(pieces.read_text().replace("nn.SiLU()", layers))
+    params = SMALL | {"network": "pieces.py:Perceptron", "precision": "bfloat16"}
+    with Project(Path.cwd()) as project, project.as_working_directory():
+        assert "exact after resume" in trainables.check("maml_vae", params)
+    model = sweeper.load_model("out", run(**params)["run_id"][0])
+    assert model.decode(torch.ones(1, 3)).equal(model.decode(torch.ones(1, 3)))
+
+
+@pytest.mark.parametrize(
+    ("edit", "params", "complaint"),
+    [
+        (("", ""), {"prior": "pieces.py:Logistik"}, "has no 'Logistik'.*Logistic"),
+        (("", ""), {"prior": "vampp"}, "did you mean 'vamp'"),
+        (("", ""), {"prior_options": {"width": 1}}, "unexpected keyword argument 'width'"),
+        ((".sum(-1)", ""), {}, r"log_prob gave \(3, 3\), where .* \(3,\) is needed"),
+        (("def log_prob", "def logprob"), {}, "lacks log_prob"),
+        (("z / self", "z @ z / self.no"), {}, r"trial batch: .*pieces\.py:\d+"),
+        ((".chunk(2, -1)", ""), {"network": "pieces.py:Perceptron"}, "a mean and a log-variance"),
+    ],
+)
+def test_a_mistake_in_a_piece_shows_before_any_run(pieces, edit, params, complaint):
+    pieces.write_text(pieces.read_text().replace(*edit))
+    with pytest.raises(ValueError, match=complaint):
+        run(**params)
+    assert not list(Path().glob("out/runs/*"))
+
+
+@pytest.mark.filterwarnings("error::analysis.AnalysisWarning")
+def test_an_edited_prior_is_reported_for_its_own_runs_only(pieces, capsys):
+    grid = {"prior": ["standard", "pieces.py:Logistic"]}
+    run(grid=grid)
+    analysis.load("out")
+    pieces.write_text(pieces.read_text().replace("= 0.5", "= 0.7"))
+    run(grid=grid | {"beta": [1, 2]})
+    assert "has changed since 1 finished runs" in capsys.readouterr().err
+    with pytest.warns(analysis.AnalysisWarning, match=r"pieces\.py:Logistic come from 2 versions"):
+        analysis.load("out")
+
+
+def test_uneven_images_and_a_prior_travel_in_a_bundle_and_end_in_the_report(tmp_path):
+    digits = load_digits()
+    np.savez("mine.npz", images=digits.images / 16, labels=digits.target.clip(max=6))
+    params = {"dataset": "mine.npz", "image_size": 8, "hidden_dim": 8}
+    results = run("maml_vae", {"prior": ["mog", "pieces.py:Logistic"]}, **params)
+    assert results["test_acc_5w5s"].notna().all()
+    with api.planned({"trainable": "vae", "params": SMALL | params}) as plan:
+        (tmp_path / "bundle").mkdir()
+        bundle.stage(tmp_path / "bundle", plan, plan.prepare_data())
+    assert (tmp_path / "bundle/project/pieces.py").exists()
+    assert len(list(tmp_path.glob("bundle/prepared/images-*.npz"))) == 1
+
+    analysis.report(results, "report.html", folders=["out"])
+    shown = re.findall(
+        r'alt="(\w+)" src="data:image/png;base64,(.*?)"', Path("report.html").read_text()
+    )
+    assert [name for name, _ in shown] == ["components", *["reconstructions", "samples"] * 2]
+    first = Path(f"out/pictures/{results['run_id'][0]}.components.png")
+    assert base64.b64decode(shown[0][1]) == first.read_bytes()
+
+
+def test_a_picture_that_fails_costs_no_run(pieces, capsys):
+    pieces.write_text(pieces.read_text().replace("uniform.logit()", "1 / 0"))
+    assert list(run()["status"]) == ["completed"]
+    assert "pictures of vae failed: ZeroDivisionError" in capsys.readouterr().err
+
+
+def test_the_studys_presets_share_their_folder_and_their_runs():
+    ids, folders = {}, set()
+    for name in ("priors", "few_shot", "likelihoods", "rate_distortion"):
+        with api.planned(presets.files()[name]) as plan:
+            ids[name] = {run.run_id for run in plan.runs}
+            folders.add(str(api.folder_for(plan.spec, None)))
+    assert len(folders) == 1
+    assert ids["priors"] < ids["few_shot"] < ids["likelihoods"]
+    assert len(ids["likelihoods"] & ids["rate_distortion"]) == 2 * 4 * 3
