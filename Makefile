@@ -27,6 +27,7 @@ bench: install
 	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.sweep_layer
 	$(BIN)/python -m benchmarks.analysis_speed
+	$(BIN)/python -m benchmarks.gp
 
 faults: install
 	$(BIN)/python -m benchmarks.faults
@@ -35,5 +36,6 @@ faults: install
 # image's own Python; .venv is used if it is there.
 GPU_PYTHON ?= $(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON))
 gpu:
-	$(GPU_PYTHON) -m pytest -m cuda tests/trainables/vae
+	$(GPU_PYTHON) -m pytest -m cuda tests/trainables
 	$(GPU_PYTHON) -m benchmarks.models --device cuda
+	$(GPU_PYTHON) -m benchmarks.gp --device cuda
