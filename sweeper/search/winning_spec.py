@@ -48,7 +48,7 @@ def text(folder: SweepFolder, beside: Path) -> str:
         if given := {k: v for k, v in stored["spec"][key].items() if v is not None}:
             spec[key] = given
     yaml, written = YAML(), io.StringIO()
-    yaml.default_flow_style, yaml.width = None, 100
+    yaml.default_flow_style, yaml.width = None, 1000
     yaml.dump(spec, written)
     return written.getvalue()
 

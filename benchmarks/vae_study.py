@@ -1,0 +1,139 @@
+"""Write the tables, tests and plots of docs/reproduction.md from docs/vae/results.csv.
+
+python -m benchmarks.vae_study [SWEEP_FOLDER...]
+
+The runs of the study's presets that these folders hold are first added to that file.
+"""
+
+import argparse
+import functools
+import itertools
+
+import pandas as pd
+
+import analysis
+from analysis.text import number, p_value
+from benchmarks.pages import DOCS, DPI, fill, markdown
+from sweeper.api import planned
+
+RESULTS = DOCS / "vae" / "results.csv"
+PRESETS = ("likelihoods", "rate_distortion")  # between them they hold the runs of the others
+PRECISIONS = ["bfloat16", "float32"]  # of a run made in both, the tables take the first
+KEYS = ["dataset", "network", "trainable", "prior", "beta"]
+ACCURACIES = [f"test_acc_{setting}" for setting in ("5w1s", "5w5s", "20w1s", "20w5s")]
+METRICS = ["test_nll", "test_neg_elbo", "test_rate", "test_distortion", *ACCURACIES]
+ABOUT = ["val_nll", "val_acc_5w1s", "best_epoch", "steps", "device", "code_hash", "versions"]
+DIRECTIONS = {"test_nll": "min", "test_neg_elbo": "min"} | dict.fromkeys(ACCURACIES, "max")
+
+
+@functools.cache
+def study() -> pd.DataFrame:
+    """Every run that the presets ask for, in either precision."""
+    rows = []
+    for preset, precision in itertools.product(PRESETS, PRECISIONS):
+        with planned(preset, {"precision": precision}) as plan:
+            rows += [run._asdict() | run.params for run in plan.runs]
+    return pd.DataFrame(rows)[["run_id", *KEYS, "precision", "seed"]].drop_duplicates()
+
+
+def add(folders: list[str]) -> None:
+    found = analysis.load(*folders).query("status != 'failed'")
+    found = found.reindex(columns=["run_id", "status", *METRICS, *ABOUT])
+    if RESULTS.exists():
+        found = pd.concat([pd.read_csv(RESULTS)[found.columns], found]).drop_duplicates("run_id")
+    study().merge(found).to_csv(RESULTS, index=False, float_format="%.7g")
+
+
+def stored() -> pd.DataFrame:
+    runs = pd.read_csv(RESULTS).sort_values("precision", kind="stable")
+    runs = runs.drop_duplicates([*KEYS, "seed"]).sort_index()[[*KEYS, "seed", "status", *METRICS]]
+    for key in KEYS[:-1]:
+        runs[key] = pd.Categorical(runs[key], study()[key].unique())
+    roles = dict.fromkeys(KEYS, "parameter") | dict.fromkeys(METRICS, "metric")
+    runs.attrs["sweeper"] = {"roles": roles, "directions": DIRECTIONS}
+    return runs
+
+
+def beside_the_paper(runs: pd.DataFrame, metrics: list[str], rows: str, cols: str | None) -> str:
+    contests = "dataset,network,trainable" if cols else "network"
+    options = {"digits": 2, "best_per": contests, "reference": "vae_paper"}
+    return analysis.render(analysis.table(runs, metrics, rows, cols, **options), "markdown")
+
+
+def claim(runs: pd.DataFrame, metrics: list[str], by: str, favourite: str) -> str:
+    """Paired tests of `favourite` against the other values of `by`, and their tally."""
+    within = [key for key in KEYS[:-1] if key != by]
+    rivals = runs.groupby(within, observed=True)[by]
+    runs = runs[rivals.transform(lambda values: {favourite} < set(values)).astype(bool)]
+    found = analysis.compare(runs, metrics, by, favourite, within=within, test="paired")
+    better = found["diff"] * found["metric"].map(DIRECTIONS).map({"min": 1, "max": -1}) > 0
+    shown = found["p_holm"] < 0.05
+    rows = [
+        [
+            *(str(row[key]) for key in (*within, by, "metric", "n")),
+            number(-row["diff"], 2),
+            f"{number(-row['ci_high'], 2)} to {number(-row['ci_low'], 2)}" * (row["n"] > 1),
+            *(p_value(row[name]) for name in ("p", "p_holm")),
+        ]
+        for row in found.to_dict("records")
+    ]
+    header = [*within, "against", "metric", "seeds", "difference", "95% interval", "p", "p (Holm)"]
+    return (
+        f"`{favourite}` has the better mean in {better.sum()} of {len(found)} comparisons. After "
+        f"Holm's correction at 5%, it is shown to be better in {(better & shown).sum()} and worse "
+        f"in {(~better & shown).sum()}.\n\n{markdown(header, rows, len(within) + 2)}"
+    )
+
+
+def plots(runs: pd.DataFrame) -> str:
+    figures = {}
+    for dataset, own in runs.groupby("dataset", observed=True):
+        by = ["network", "trainable", "prior"]
+        for metric in ("test_nll", "test_acc_5w1s")[: 1 + (dataset == "omniglot")]:
+            figures[f"{dataset}_{metric}"] = analysis.plot_seeds(own, metric, by, where="beta=1")
+        own = own[(own["trainable"] == "vae") & (own["network"] == "dense")]
+        if own["beta"].nunique() > 1:
+            elbo = analysis.plot_parameter(own, "test_neg_elbo", "beta", "prior")
+            curve = analysis.plot_tradeoff(
+                own, "test_distortion", "test_rate", "prior", along="beta"
+            )
+            figures |= {f"{dataset}_beta": elbo, f"{dataset}_rate_distortion": curve}
+    for name, figure in figures.items():
+        figure.savefig(DOCS / "vae" / f"{name}.png", dpi=DPI)
+    return "\n".join(f"![{name.replace('_', ' ')}](vae/{name}.png)" for name in figures)
+
+
+def not_run(runs: pd.DataFrame) -> str:
+    wanted = study()[[*KEYS, "seed"]].drop_duplicates()
+    missing = wanted.merge(runs[[*KEYS, "seed"]], how="left", indicator=True)
+    missing = missing[missing["_merge"] == "left_only"].astype(object)
+    missing["beta"] = missing["beta"].map("{:g}".format)
+    cells = missing[[*KEYS, "seed"]].astype(str)
+    for key in ("seed", "prior", "beta", "trainable"):  # rows that differ in this alone become one
+        others = [name for name in cells if name != key]
+        cells = cells.groupby(others, sort=False)[key].agg(", ".join).reset_index()[cells.columns]
+    table = markdown(list(cells), cells.to_numpy().tolist(), len(cells.columns))
+    return f"{len(missing)} of the study's {len(wanted)} runs have not been run:\n\n{table}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="*")
+    if folders := parser.parse_args().folders:
+        add(folders)
+    runs = stored()
+    elbo = runs[runs["beta"] == 1]
+    omniglot = elbo[elbo["dataset"] == "omniglot"]
+    parts = {
+        "likelihoods": beside_the_paper(elbo, ["test_nll"], "dataset,network,prior", "trainable"),
+        "few-shot": beside_the_paper(omniglot, ACCURACIES, "network,trainable,prior", None),
+        "prior": claim(elbo, ["test_nll"], "prior", "pseudo_inputs"),
+        "maml": claim(omniglot, ACCURACIES, "trainable", "maml_vae"),
+        "plots": plots(runs),
+        "not run": not_run(runs),
+    }
+    fill("reproduction.md", parts)
+
+
+if __name__ == "__main__":
+    main()
