@@ -1,6 +1,6 @@
 """Kill real sweeps at seeded moments, and check that nothing is lost, repeated or unreadable.
 
-python -m benchmarks.faults [--kills 60] [--seed 0] [--model vae|walk]
+python -m benchmarks.faults [--kills 55] [--seed 0] [--model walk|vae]
 """
 
 import argparse
@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import json
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -33,7 +34,6 @@ SPECS: dict[str, dict[str, Any]] = {
         "trainable": ["fault_models.py:vae", "fault_models.py:maml_vae"],
         "params": VAE_PARAMS | {"hidden_dim": 128, "latent_dim": 8, "few_shot_tasks": 50},
         "grid": {"prior": ["standard", "mog", "vamp", "pseudo_inputs"]},
-        "seeds": 3,
     },
     "walk": {"trainable": "fault_models.py:Walk", "seeds": 24},
 }
@@ -125,7 +125,7 @@ class Torture:
             for process in driver.children(recursive=True):
                 with contextlib.suppress(psutil.Error):
                     title = " ".join(process.cmdline()[:1])
-                    if ("ray::BatchTrial" if victim == "worker" else "raylet/raylet") in title:
+                    if re.search("ray::.*Train" if victim == "worker" else "raylet/raylet", title):
                         found.append(process)
         return found
 
@@ -197,11 +197,13 @@ def torture(faults: list[Fault], model: str, rng: random.Random, project: Path) 
     while faults:
         (project / "starts").unlink()
         sweeps.append(sweep := Torture(project, project / f"out-{len(sweeps)}", rng))
+        left = len(faults)
         try:
             while faults and sweep.apply(faults[0]):
                 applied[faults.pop(0)] += 1
                 print(f"{applied.total()} kills, {len(sweep.records)} runs done", file=sys.stderr)
             runs += sweep.finish(project / "clean")
+            assert len(faults) < left, f"a whole sweep gave no chance for {faults[0]}"
         except BaseException:
             print((project / "drivers.log").read_text()[-3000:], file=sys.stderr)
             raise
@@ -224,7 +226,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=55)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--model", choices=SPECS, default="vae")
+    parser.add_argument("--model", choices=SPECS, default="walk")
     options = parser.parse_args()
     rng = random.Random(options.seed)
     faults = list(itertools.islice(_schedule(rng), options.kills))
