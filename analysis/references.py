@@ -1,5 +1,6 @@
 """Figures from elsewhere, such as a paper's, to set beside measured ones. They are never tested."""
 
+import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.delimited import read_texts
-from analysis.errors import AnalysisError, listing
+from analysis.errors import AnalysisError, listing, warn
 from analysis.folder import Location
 from analysis.layout import Cell
 from analysis.rendering import Table
@@ -28,7 +29,9 @@ class Reference:
     entries: pd.DataFrame  # texts, with "" where a figure is absent or a setting is left open
 
     @classmethod
-    def of(cls, source: Source, metrics: Sequence[str]) -> "Reference":
+    def of(
+        cls, source: Source, metrics: Sequence[str], parameters: Sequence[str] = ()
+    ) -> "Reference":
         """From a DataFrame, a CSV file, or the name of one that ships with Sweeper."""
         if isinstance(source, pd.DataFrame):
             name, credit = "reference", ""
@@ -37,6 +40,15 @@ class Reference:
             name, (credit, entries) = Path(source).stem, _read(source, metrics)
         ours = {metric.casefold(): metric for metric in [*metrics, METHOD]}
         entries = entries.rename(columns=lambda column: ours.get(str(column).casefold(), column))
+        if entries.columns.has_duplicates:
+            raise AnalysisError(
+                f"{name} has {entries.columns[entries.columns.duplicated()][0]} twice"
+            )
+        for column in {str(column).casefold() for column in entries} - {
+            n.casefold() for n in [*ours, *parameters]
+        }:
+            if near := difflib.get_close_matches(column, parameters, 1):
+                warn(f"{name} has a column {column}, which is ignored: did you mean {near[0]}?")
         if not set(metrics) & set(entries):
             raise AnalysisError(f"{name} has no column {listing(metrics)}")
         if len(entries) > MOST_ROWS:

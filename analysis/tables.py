@@ -174,7 +174,8 @@ def _build(
         built.attrs["legend"] = _legend(best_per, entries, level)
     if reference is None:
         return built
-    known, configurations = references.Reference.of(reference, runs.metrics), groups.configurations
+    configurations = groups.configurations
+    known = references.Reference.of(reference, runs.metrics, list(configurations[0]))
     figures = np.full(shape, "", object)
     figures[row_of, column_of] = [known.figure(m, c) for m in runs.metrics for c in configurations]
     for entry, figure in zip(entries, figures[row_of, column_of], strict=True):

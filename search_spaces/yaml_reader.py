@@ -47,6 +47,8 @@ def read(text: str | bytes, label: str) -> tuple[Any, Origin]:
         problem = " ".join(filter(None, [error.context, error.problem]))
         if "'\\t'" in problem:
             problem = "YAML is indented with spaces, not tabs"
+        elif "\xa0" in (text if isinstance(text, str) else text.decode(errors="replace")):
+            problem += "; the file has a no-break space, which YAML does not take for a space"
         raise SpecError(f"{label}:{error.problem_mark.line + 1}: {problem}") from None
     except YAMLError as error:
         problem = str(error).splitlines()[0]

@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
@@ -96,7 +96,8 @@ def list_all() -> None:
 
 
 def _explained(field: Any) -> str:
-    choices = ", ".join(map(str, get_args(field.annotation)))
+    is_choice = get_origin(field.annotation) is Literal
+    choices = ", ".join(map(str, get_args(field.annotation))) if is_choice else ""
     return f"{field.description or ''}{f' ({choices})' if choices else ''}"
 
 

@@ -1,6 +1,7 @@
 """The search of one grid cell. All that it knows is read back from its log and its runs."""
 
 import hashlib
+import warnings
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -48,6 +49,9 @@ class CellSearch:
         if used := sorted({t.seed for t in log.tickets}.intersection(spec.search.confirm_seeds)):
             message = f"the search in this folder has used seed {used[0]}, so it cannot confirm"
             raise spec.origin.error(("search", "confirm_seeds"), message)
+        if log.tickets and any(a != b for a, b in zip(log.seeds, spec.seeds, strict=False)):
+            message = f"the search in this folder has raced on {log.seeds}: add seeds after those"
+            raise spec.origin.error(("seeds",), f"{message}, or choose another --out")
         log.seeds = spec.seeds
         self._count_what_is_to_come()
 
@@ -183,8 +187,13 @@ class CellSearch:
         if loss is None:
             problem = f"{record.trainable} gave no number called {search.metric}"
             raise error(("search",), problem + suggestion(search.metric, record.metrics))
-        stepwise = {name for step in record.history for name in step}
-        if search.prune and search.prune.metric not in stepwise:
-            name = search.prune.metric
+        if not (search.prune and self._halving):
+            return
+        name, history = search.prune.metric, record.history
+        if name not in (stepwise := {key for step in history for key in step}):
             problem = f"{record.trainable} reports no {name} step by step, so nothing can be pruned"
             raise error(("search", "prune"), problem + suggestion(name, stepwise))
+        rungs = self._halving.rungs(self._declaration.warm_up(record.params), len(history))
+        if not any(name in history[rung - 1] for rung in rungs):
+            message = f"a run of {len(history)} steps gave {name} at none of the pruning steps"
+            warnings.warn(f"{message} (grace, grace × factor, …): none may be pruned", stacklevel=1)

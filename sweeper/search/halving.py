@@ -30,19 +30,19 @@ class Halving:
         self._losses: dict[int, list[float]] = defaultdict(list)
 
     def note(self, history: list[dict[str, Any]], warm_up: int) -> None:
-        for rung in self._rungs(warm_up, len(history)):
+        for rung in self.rungs(warm_up, len(history)):
             loss = loss_of(history[rung - 1], self._prune.metric, self._prune.sign)
             if loss is not None and math.isfinite(loss):
                 self._losses[rung].append(loss)
 
     def cutoffs(self, warm_up: int) -> list[list[float]]:
         factor, cutoffs = self._prune.factor, []
-        for rung in self._rungs(warm_up, max(self._losses, default=0)):
+        for rung in self.rungs(warm_up, max(self._losses, default=0)):
             if len(losses := sorted(self._losses.get(rung, ()))) >= max(factor, _MIN_RIVALS):
                 cutoffs.append([rung, losses[math.ceil(len(losses) / factor) - 1]])
         return cutoffs
 
-    def _rungs(self, warm_up: int, last: int) -> Iterator[int]:
+    def rungs(self, warm_up: int, last: int) -> Iterator[int]:
         rung = self._prune.grace
         while rung <= last:
             if rung >= warm_up:

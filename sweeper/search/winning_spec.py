@@ -9,10 +9,9 @@ from ruamel.yaml import YAML
 
 from analysis import record, search_record
 from analysis.folder import SweepFolder
+from search_spaces import Spec
 from search_spaces.identity import same
 from sweeper import manifest
-from trainables.builtin import BUILTINS
-from trainables.declaration import Declaration
 
 _CARRIED_OVER = ("resources", "directions")
 
@@ -21,12 +20,16 @@ def text(folder: SweepFolder, beside: Path) -> str:
     """YAML for a file in the folder `beside`. It imports none of the user's code."""
     stored = record.read_manifest(folder)
     project, entries, seeds = manifest.project_folder(folder, stored), [], set()
+    # Not what the trainable filled in, such as a digest that would pin today's data.
+    written = {name for _, name, _ in Spec.model_validate(stored["spec"]).assignments()}
     for log in search_record.latest(folder, stored):
+        stored["spec"]["directions"][log.objective] = log.direction
         runs = filter(None, (record.read_run(folder, run_id) for run_id in log.confirming))
         if confirmed := list(runs):
             seeds |= {run.seed for run in confirmed}
             name = _rebased(log.trainable, project, beside)
-            entries.append({"trainable": name} | _chosen(log.trainable, confirmed[0].params))
+            chosen = {k: v for k, v in confirmed[0].params.items() if k in {*written, *log.space}}
+            entries.append({"trainable": name} | chosen)
     if not entries:
         raise ValueError(f"no winner in {folder} is confirmed yet: `sweeper resume` it first")
     names = list(dict.fromkeys(entry["trainable"] for entry in entries))
@@ -47,15 +50,10 @@ def text(folder: SweepFolder, beside: Path) -> str:
     for key in _CARRIED_OVER:
         if given := {k: v for k, v in stored["spec"][key].items() if v is not None}:
             spec[key] = given
-    yaml, written = YAML(), io.StringIO()
+    yaml, stream = YAML(), io.StringIO()
     yaml.default_flow_style, yaml.width = None, 1000
-    yaml.dump(spec, written)
-    return written.getvalue()
-
-
-def _chosen(trainable: str, params: dict[str, Any]) -> dict[str, Any]:
-    defaults = Declaration(trainable).defaults if trainable in BUILTINS else {}
-    return {k: v for k, v in params.items() if k not in defaults or not same(v, defaults[k])}
+    yaml.dump(spec, stream)
+    return stream.getvalue()
 
 
 def _rebased(trainable: str, project: Path, beside: Path) -> str:

@@ -57,6 +57,11 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text):
     assert list(figures["standard"]) == ["108.20 ± 0.03", "111"]
 
 
+def test_a_misspelt_setting_is_pointed_out():
+    with pytest.warns(analysis.AnalysisWarning, match="column betta.*did you mean beta"):
+        beside(pd.DataFrame({"prior": ["mine"], "betta": [1], "test_nll": [3]}))
+
+
 def test_a_reference_stays_text_in_a_report(tmp_path):
     reference = pd.DataFrame({"prior": ["standard"], "test_nll": ["<i>1</i>"]})
     analysis.report(RUNS, tmp_path / "r.html", metric="test_nll", reference=reference)
@@ -69,6 +74,7 @@ def test_a_reference_stays_text_in_a_report(tmp_path):
     [
         ("prior,year,test_nll\nmine,2020,1\nmine,2021,2", "several figures .* differ in year"),
         ("prior,test_nll\nother,1", "no row of theirs has the settings"),
+        ("test_nll,Test_NLL\n1,2", "has test_nll twice"),
         ("prior,nll\nmine,1", "no header with a 'test_nll' column"),
         (None, "no file .* gp_review.* vae_paper"),
     ],

@@ -36,6 +36,7 @@ def load(tmp_path, text):
         ("trainable: vae\nparams:\n  a: 0,5", r":3: '0,5' would be text"),
         ("trainable: vae\nparams:\n  a: None", r":3: .*write null"),
         ("trainable: vae\nparams:\n\ta: 1", r":3: .*not tabs"),
+        ("name:\xa0x\ntrainable: vae", r":2: .*no-break space"),
         ("trainable: vae\nresources: {gpu: 1.5}", r":2: .*whole number"),
         ("trainable: vae\nexclude: [{}]", r":2: an empty exclude"),
         ("trainable: !!python/name:os.system x", r":1: the tag .* is not allowed"),

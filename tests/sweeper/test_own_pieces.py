@@ -53,7 +53,7 @@ def test_dropout_and_batch_norm_resume_exactly_and_rest_in_evaluation(pieces):
     params = SMALL | {"network": "pieces.py:Perceptron", "precision": "bfloat16"}
     with Project(Path.cwd()) as project, project.as_working_directory():
         assert "exact after resume" in trainables.check("maml_vae", params)
-    model = sweeper.load_model("out", run(**params)["run_id"][0])
+    model = sweeper.load_model("out", run(**params, batch_size=333)["run_id"][0])
     assert model.decode(torch.ones(1, 3)).equal(model.decode(torch.ones(1, 3)))
 
 
@@ -64,6 +64,7 @@ def test_dropout_and_batch_norm_resume_exactly_and_rest_in_evaluation(pieces):
         (("", ""), {"prior": "vampp"}, "did you mean 'vamp'"),
         (("", ""), {"prior_options": {"width": 1}}, "unexpected keyword argument 'width'"),
         ((".sum(-1)", ""), {}, r"log_prob gave \(3, 3\), where .* \(3,\) is needed"),
+        (("nn.Linear(side**2, ", "nn.LazyLinear("), {"network": "pieces.py:Perceptron"}, "lazy"),
         (("def log_prob", "def logprob"), {}, "lacks log_prob"),
         (("z / self", "z @ z / self.no"), {}, r"trial batch: .*pieces\.py:\d+"),
         ((".chunk(2, -1)", ""), {"network": "pieces.py:Perceptron"}, "a mean and a log-variance"),

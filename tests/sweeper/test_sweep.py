@@ -230,3 +230,16 @@ def test_a_table_is_found_beside_the_spec_from_any_folder(search):
         spec["search"] = {"space": {"trees": {"int": [2, 9]}}, **goal}
     Path("study/spec.yaml").write_text(json.dumps(spec))
     assert set(sweeper.run("study/spec.yaml", "out", in_process=True)["status"]) == {"completed"}
+
+
+def test_a_model_predicts_from_rows_of_its_own_table():
+    frame = pd.DataFrame({"x": np.arange(60.0), "town": ["a", "b", "c"] * 20, "zone": [1, 2] * 30})
+    frame["y"] = (
+        frame["x"] + 10 * (frame["town"] == "b") - frame["zone"] + 1e-3 * np.sin(frame["x"])
+    )
+    frame.to_csv("data.csv", index=False)
+    params = {"dataset": "data.csv", "target": "y", "categorical": ["town", "zone"]}
+    model = sweeper.load_model(
+        "out", run(trainable="linear_regression", params=params)["run_id"][0]
+    )
+    assert model.predict(frame).mean == pytest.approx(frame["y"], abs=0.01)

@@ -2,60 +2,70 @@
 
 import hashlib
 import math
-import warnings
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from trainables.datasets.image_ink import to_ink
+from trainables.datasets.image_ink import in_bytes, to_ink
 from trainables.datasets.images import SPLITS
 from trainables.datasets.user_images import MAX_IMAGES, UserImages
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
 MAX_NPZ_BYTES = 2_000_000_000
 CLASSES_TO_HOLD_OUT = 25  # from here on, a fifth of the classes makes a 5-way task
-_SPLIT_FOLDERS = {"train": "train", "val": "val", "valid": "val", "validation": "val"}
-_SPLIT_FOLDERS |= {"test": "test"}
+_SPLIT_FOLDERS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_SPLIT_FOLDERS |= dict.fromkeys(("val", "valid", "validation"), "val")
 
 Classes = dict[str, list[bytes]]  # each one's images, as ink
 
 
 def convert(root: Path, found: list[Path], rules: UserImages, target: Path) -> None:
-    labelled = _from_folder(root, found, rules) if root.is_dir() else _from_npz(root, rules)
+    notes: list[str] = []  # on what is left out
+    labelled = _from_folder(root, found, rules, notes) if root.is_dir() else _from_npz(root, rules)
     given: dict[str, Classes] = defaultdict(lambda: defaultdict(list))
     for split, name, ink in labelled:
         given[split][name].append(ink)
-    splits = {split: _large_enough(classes, rules) for split, classes in given.items()}
+    splits = {split: _large_enough(classes, rules, notes) for split, classes in given.items()}
     if "" in splits:
         splits = _divided(splits[""])
-    arrays: dict[str, np.ndarray] = {}
+    arrays = {"notes": np.array(notes, str)}
     for split in SPLITS:
         if not (classes := splits.get(split)):
-            raise ValueError(f"it has no images for the {split} split")
+            raise ValueError("; ".join([f"it has no images for the {split} split", *notes]))
         pixels = b"".join(ink for drawings in classes.values() for ink in drawings)
         arrays[split] = np.frombuffer(pixels, np.uint8).reshape(-1, rules.side**2)
+        if not arrays[split].any():
+            raise ValueError(f"every image of the {split} split is blank")
         arrays[f"{split}_sizes"] = np.array([len(drawings) for drawings in classes.values()])
         arrays[f"{split}_names"] = np.array(list(classes))
     np.savez_compressed(target, **arrays)  # type: ignore[arg-type]
 
 
 def _from_folder(
-    root: Path, found: list[Path], rules: UserImages
+    root: Path, found: list[Path], rules: UserImages, notes: list[str]
 ) -> Iterator[tuple[str, str, bytes]]:
     """Each image's split ("" if the folders name none), class and ink."""
     paths = [file.relative_to(root) for file in found]
     pictures = [p for p in paths if p.suffix.lower() in IMAGE_SUFFIXES and len(p.parts) > 1]
     has_splits = {path.parts[0].lower() for path in pictures} <= _SPLIT_FOLDERS.keys()
+    like_splits = {part for path in pictures for part in path.parts[:-1]}
+    like_splits = {part for part in like_splits if part.lower() in _SPLIT_FOLDERS}
+    if not has_splits and len(like_splits) > 1:  # alone, "train" may well be a class
+        top = sorted({path.parts[0] for path in pictures})
+        raise ValueError(
+            f"{_some(sorted(like_splits))} look like splits, which must be the only folders at "
+            f"the top; there it has {_some(top)}"
+        )
     pictures = [path for path in pictures if len(path.parts) > 1 + has_splits]
     if not pictures:
         raise ValueError("it has no images in folders, and each class needs a folder of its own")
     if stray := sorted(set(paths) - set(pictures)):
-        _warn(rules, f"left out, as no images in a class's folder: {_some(map(str, stray))}")
+        notes.append(f"left out, as no images in a class's folder: {_some(map(str, stray))}")
     for path in pictures:
         try:
             with Image.open(root / path) as image:
@@ -75,18 +85,27 @@ def _from_npz(file: Path, rules: UserImages) -> Iterator[tuple[str, str, bytes]]
             pairs = [p for p in (("images", "labels"), ("x", "y"), ("X", "y")) if {*p} <= {*arrays}]
             if not pairs:
                 raise ValueError(f"it needs the arrays images and labels, and has {_some(arrays)}")
-            pixels, labels = (arrays[name] for name in pairs[0])
+            pixels, labels = (_array(arrays, name) for name in pairs[0])
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise ValueError(f"it is neither a folder nor a readable .npz: {error}") from error
     pixels = _as_images(pixels)
     if labels.shape not in ((len(pixels),), (len(pixels), 1)):
         raise ValueError(f"{len(pixels):,} images need one label each, not {labels.shape}")
     for label, image in zip(labels.ravel().astype(str), pixels, strict=True):
-        yield "", str(label), to_ink(Image.fromarray(image), rules.side, rules.ink)
+        picture = Image.fromarray(image if image.dtype == np.uint8 else in_bytes(image))
+        yield "", str(label), to_ink(picture, rules.side, rules.ink)
+
+
+def _array(arrays: Mapping[str, np.ndarray], name: str) -> np.ndarray:
+    try:
+        return arrays[name]
+    except ValueError as error:
+        advice = "save labels with astype(str), and images of one size as one array"
+        raise ValueError(f"cannot read {name} ({error}): {advice}") from error
 
 
 def _as_images(pixels: np.ndarray) -> np.ndarray:
-    """uint8, as (images, height, width) or with three or four channels after those."""
+    """As (images, height, width) or with three or four channels after those."""
     shape = pixels.shape
     if pixels.ndim == 2 and math.isqrt(shape[1]) ** 2 == shape[1]:
         pixels = pixels.reshape(-1, math.isqrt(shape[1]), math.isqrt(shape[1]))
@@ -98,19 +117,16 @@ def _as_images(pixels: np.ndarray) -> np.ndarray:
         raise ValueError(f"images has the shape {shape}, and should be (images, height, width)")
     if len(pixels) > MAX_IMAGES:
         raise ValueError(f"it has more than {MAX_IMAGES:,} images")
-    if pixels.dtype.kind not in "biuf":
-        raise ValueError(f"images holds {pixels.dtype}, and should hold numbers")
-    low, high = pixels.min(), pixels.max()
-    if not 0 <= low <= high <= 255:
-        raise ValueError(f"pixels go from {low} to {high}, not from 0 to 1 or 0 to 255")
-    return np.asarray((pixels * 255.0).round() if high <= 1 else pixels, np.uint8)
+    if pixels.dtype.kind not in "biuf" or not np.isfinite(pixels).all():
+        raise ValueError(f"images, of {pixels.dtype}, should hold finite numbers only")
+    return pixels
 
 
-def _large_enough(classes: Classes, rules: UserImages) -> Classes:
+def _large_enough(classes: Classes, rules: UserImages, notes: list[str]) -> Classes:
     """In an order that depends on the images alone, so that renaming a file changes nothing."""
     small = [name for name, drawings in classes.items() if len(drawings) < rules.min_class_size]
     if small:
-        _warn(rules, f"left out, as under min_class_size: {_some(small)}")
+        notes.append(f"left out, as under min_class_size: {_some(small)}")
     kept = sorted(classes.keys() - set(small), key=lambda name: _rank(ascii(name).encode()))
     return {name: sorted(classes[name], key=_rank) for name in kept}
 
@@ -142,7 +158,3 @@ def _rank(content: bytes) -> bytes:
 def _some(names: Iterable[str]) -> str:
     names = list(names)
     return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if names[5:] else "")
-
-
-def _warn(rules: UserImages, message: str) -> None:
-    warnings.warn(f"{rules.path}: {message}", stacklevel=2)

@@ -1,35 +1,45 @@
 """Any picture as a small square of ink, from 0 for the background to 255."""
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageChops, ImageOps
+
+_ONE_SHADE = 32  # levels of grey within which a shape on transparency has no drawing on it
 
 
 def to_ink(image: Image.Image, side: int, ink: str) -> bytes:
-    """`ink` says whether the drawing is "dark" or "light"; with "auto" its border tells."""
-    grey = _grey(ImageOps.exif_transpose(image))
-    if ink == "dark" or (ink == "auto" and _has_light_background(np.asarray(grey))):
-        grey = ImageOps.invert(grey)
-    scale = side / max(grey.size)
-    width, height = (max(1, round(length * scale)) for length in grey.size)
+    """`ink` says whether the drawing is "dark" or "light"; with "auto" its background tells."""
+    drawing = _light_on_dark(*_grey_and_alpha(ImageOps.exif_transpose(image)), ink)
+    scale = side / max(drawing.size)
+    width, height = (max(1, round(length * scale)) for length in drawing.size)
     # Shrinking fades thin strokes, which the threshold would then erase.
-    small = ImageOps.autocontrast(grey.resize((width, height), Image.Resampling.BILINEAR))
+    small = ImageOps.autocontrast(drawing.resize((width, height), Image.Resampling.BILINEAR))
     square = Image.new("L", (side, side))
     square.paste(small, ((side - width) // 2, (side - height) // 2))
     return square.tobytes()
 
 
-def _grey(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # Pillow would clip deep pixels, not scale them
-        deep = np.asarray(image, float)
-        return Image.fromarray((255 * (deep - deep.min()) / (np.ptp(deep) or 1)).astype(np.uint8))
-    grey, alpha = image.convert("RGBA").convert("LA").split()
-    opacity = np.asarray(alpha)
-    if opacity.min() == 255:
-        return grey
-    is_light = opacity.any() and np.average(np.asarray(grey), weights=opacity) > 127
-    return Image.composite(grey, Image.new("L", grey.size, 0 if is_light else 255), alpha)
+def in_bytes(values: np.ndarray) -> np.ndarray:
+    """Stretched to 0 to 255. Pillow would clip them instead."""
+    values = values.astype(float)
+    return (255 * (values - values.min()) / (np.ptp(values) or 1)).round().astype(np.uint8)
 
 
-def _has_light_background(grey: np.ndarray) -> bool:
-    border = np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]])
-    return bool(np.median(border) >= (int(grey.min()) + int(grey.max()) + 1) / 2)
+def _grey_and_alpha(image: Image.Image) -> tuple[Image.Image, ...]:
+    if image.mode.startswith(("I", "F")):
+        image = Image.fromarray(in_bytes(np.asarray(image)))
+    return image.convert("RGBA").convert("LA").split()
+
+
+def _light_on_dark(grey: Image.Image, alpha: Image.Image, ink: str) -> Image.Image:
+    """The background is the border, or within a transparent one, most of what is visible."""
+    shades, opacity = np.asarray(grey), np.asarray(alpha)
+    opaque = opacity >= opacity.max() / 2
+    visible = background = shades[opaque]
+    if opaque.all():
+        background = np.concatenate([shades[0], shades[-1], shades[:, 0], shades[:, -1]])
+    elif np.ptp(visible) < _ONE_SHADE:
+        return alpha
+    is_light = np.median(background) > (int(visible.min()) + int(visible.max())) / 2
+    if ink == "dark" or (ink == "auto" and is_light):
+        grey = ImageOps.invert(grey)
+    return ImageChops.multiply(grey, alpha)

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import shutil
+import warnings
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -27,7 +28,10 @@ class UserImages(NamedTuple):
 
     def describe(self) -> tuple[str, images.Census]:
         """The digest and classes of the copy that came with a job, or else of the images now."""
-        return _described(self._current())
+        digest, census, notes = _described(self._current())
+        for note in notes:
+            warnings.warn(f"{self.path}: {note}", stacklevel=1)
+        return digest, census
 
     def prepare(self, digest: str) -> Path:
         """The prepared file whose pixels have this digest."""
@@ -76,11 +80,14 @@ def _files_under(root: Path) -> list[Path]:
         found += [Path(folder, name) for name in names if not name.startswith(".")]
         if len(found) > MAX_IMAGES:
             raise ValueError(f"it has more than {MAX_IMAGES:,} files")
+    if broken := next((file for file in found if not file.exists()), None):
+        raise ValueError(f"{broken} is a link to nothing")
     return sorted(file for file in found if file.is_file())
 
 
 @functools.cache
-def _described(prepared: Path) -> tuple[str, images.Census]:
+def _described(prepared: Path) -> tuple[str, images.Census, list[str]]:
+    """Its digest, its classes, and notes on what was left out."""
     import numpy as np
 
     digest = hashlib.sha256()
@@ -92,4 +99,4 @@ def _described(prepared: Path) -> tuple[str, images.Census]:
             for name, size in zip(arrays[f"{split}_names"].tolist(), sizes, strict=True):
                 names[size].append(name)
             census[split] = dict(names)
-    return digest.hexdigest()[:12], census
+        return digest.hexdigest()[:12], census, arrays["notes"].tolist()

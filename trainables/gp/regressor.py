@@ -53,9 +53,10 @@ class Regressor(ABC):
         return self.scaling.columns
 
     def predict(self, inputs: ArrayLike) -> Prediction:
-        """For an array of (rows, len(columns)), or a DataFrame that has these columns."""
-        named: Any = inputs
-        raw = np.asarray(named[self.columns] if hasattr(named, "columns") else inputs, float)
+        """For an array of (rows, len(columns)), or a DataFrame like the training table."""
+        if hasattr(inputs, "columns"):
+            inputs = np.column_stack([_column(inputs, name) for name in self.columns])
+        raw = np.asarray(inputs, float)
         if raw.shape[1:] != (len(self.columns),):
             raise ValueError(f"inputs have the shape {raw.shape}, not (rows, {len(self.columns)})")
         mean, variance = self._predict_standardized(self.scaling.inputs(raw))
@@ -77,6 +78,17 @@ class Regressor(ABC):
 
     @abstractmethod
     def _predict_standardized(self, inputs: np.ndarray) -> Prediction: ...
+
+
+def _column(frame: Any, name: str) -> np.ndarray:
+    """The input `town=x` is 1 where the column `town` holds x."""
+    if name in frame:
+        return np.asarray(frame[name].astype(float))
+    for column in frame.columns:
+        if name.startswith(f"{column}="):
+            level, values = name.removeprefix(f"{column}="), frame[column].convert_dtypes()
+            return np.asarray(values.astype("string").str.strip().isin([level]), float)
+    raise ValueError(f"the rows lack the column {name.partition('=')[0]!r}")
 
 
 def _surprise(errors: np.ndarray, variance: np.ndarray | float) -> float:

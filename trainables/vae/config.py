@@ -15,6 +15,10 @@ _NAMES = {
     "prior": ["standard", "mog", "vamp", "pseudo_inputs"],
 }
 _PIECES = {"network", "network_options", "prior", "prior_options"}
+_SMALL_CLASSES = (
+    "Lower those two, or leave small classes out with min_class_size. Where classes are few and "
+    "each is divided, one needs five times a task's images"
+)
 
 _LOSSES = ("loss", "neg_elbo", "distortion", "nll")
 _DIRECTIONS: dict[str, Literal["min", "max"]] = {"train_loss": "min"}
@@ -199,7 +203,7 @@ class MamlVaeConfig(SharedConfig):
                 raise ValueError(
                     f"support_size + query_size is {task}, but a class of {self.dataset} has as "
                     f"few as {fewest} drawings in the {split} split"
-                    + (name and f": {name}. min_class_size leaves small classes out")
+                    + (name and f": {name}. {_SMALL_CLASSES}")
                 )
         available = sum(size // task * len(classes) for size, classes in census["train"].items())
         if self.tasks_per_step > available:

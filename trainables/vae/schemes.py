@@ -44,7 +44,10 @@ class Plain(Scheme):
         self.config = config
 
     def dealer(self, sizes: Sequence[int], device: str) -> Dealer:
-        return lambda stream: stream.permutations(sum(sizes)).split(self.config.batch_size)
+        """A single image that is left over joins the last batch: batch norm needs two."""
+        count, size = sum(sizes), self.config.batch_size
+        cuts = list(range(size, count - (size > 1), size))
+        return lambda stream: stream.permutations(count).tensor_split(cuts)
 
     def terms(self, model: Autoencoder, batch: Batch, beta: float) -> Terms:
         return model(_part(batch, slice(None), batch.noise, 0))

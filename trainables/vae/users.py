@@ -82,6 +82,8 @@ def _built(
         raise ValueError(f"{name} must be a torch.nn.Module")
     if missing := [method for method in methods if not hasattr(module, method)]:
         raise ValueError(f"{name} lacks {' and '.join(missing)}")
+    if any(map(nn.parameter.is_lazy, module.parameters())):
+        raise ValueError(f"{name} has lazy layers: give their sizes")
     return module
 
 

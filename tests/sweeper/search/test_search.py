@@ -168,6 +168,13 @@ def test_pruning_waits_for_the_grace_and_the_warm_up():
     assert list(analysis.winners("out")["x"]) == list(rows.groupby("warm")["x"].min())
 
 
+def test_seeds_can_be_added_to_a_search_but_not_replaced():
+    run(search={"budget": 6})
+    with pytest.raises(SpecError, match=r"has raced on \[0, 1, 2\]"):
+        run(search={"budget": 6}, seeds=[3, 4, 5])
+    assert set(run(search={"budget": 16}, seeds=4)["seed"]) == {0, 1, 2, 3, *CONFIRM}
+
+
 def test_winners_become_a_spec_a_report_and_optuna_studies():
     space = {"x": {"uniform": [0, 1]}, "idle": {"log_uniform": [1e-5, 1]}}
     rows = run(grid={"cell": ["no", "<b>"]}, search={"space": space, "budget": 30})
@@ -176,6 +183,7 @@ def test_winners_become_a_spec_a_report_and_optuna_studies():
     again = sweeper.run("best.yaml", "again", in_process=True)
     confirmed = rows[rows.phase == "confirm"].reset_index(drop=True)
     pd.testing.assert_frame_equal(again[["run_id", "val_loss"]], confirmed[["run_id", "val_loss"]])
+    assert again.attrs["sweeper"]["directions"] == {"val_loss": "min"}
     with pytest.raises(ValueError, match="exists"):
         invoke("best", "out", "--spec", "best.yaml")
 

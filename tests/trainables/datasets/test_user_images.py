@@ -47,6 +47,9 @@ def turned():
         reopened(transparent("red"), "gif"),
         reopened(Image.fromarray(np.asarray(INK, np.uint16) * 200 + 900)),
         INK.resize((500, 500)),
+        Image.merge(
+            "LA", [ImageOps.invert(INK), ImageOps.expand(Image.new("L", (54, 54), 255), 1)]
+        ),
         turned(),
     ],
 )
@@ -107,8 +110,9 @@ def test_stray_files_are_named_and_change_nothing_but_a_new_image_does():
     for stray in ("a/.DS_Store", "a/._1.PNG", "a/Thumbs.db", "README.md"):
         Path("mine", stray).write_text("?")
     shutil.move("mine/a/3.PNG", "mine/a/renamed.png")
-    with pytest.warns(UserWarning, match=r"left out.*: README\.md, a/Thumbs\.db$"):
-        assert load()[0] == digest
+    for _ in range(2):  # the second time from the cache
+        with pytest.warns(UserWarning, match=r"left out.*: README\.md, a/Thumbs\.db$"):
+            assert load()[0] == digest
     INK.save("mine/b/new.png")
     with pytest.warns(UserWarning):
         assert load()[0] != digest
@@ -120,6 +124,7 @@ def test_stray_files_are_named_and_change_nothing_but_a_new_image_does():
     [
         lambda x: x,
         lambda x: x > 0,
+        lambda x: x / 125 - 1,
         lambda x: x.reshape(-1, 64) / 255,
         lambda x: 255 - x[:, None].astype(int),
         lambda x: np.stack([x] * 3, -1),
@@ -138,10 +143,10 @@ def test_an_npz_reads_like_the_folder(form):
     [
         ({"x_train": drawings(9)}, "needs the arrays images and labels, and has x_train"),
         ({"x": drawings(9), "y": np.eye(9)}, "9 images need one label each"),
-        ({"x": drawings(9) / 128 - 1, "y": np.zeros(9)}, "pixels go from -1"),
-        ({"x": drawings(9) * np.nan, "y": np.zeros(9)}, "pixels go from nan"),
+        ({"x": drawings(9) * 0, "y": np.zeros(9)}, "every image of the train split is blank"),
+        ({"x": drawings(9) * np.nan, "y": np.zeros(9)}, "finite numbers only"),
         ({"x": np.zeros((9, 10)), "y": np.zeros(9)}, r"shape \(9, 10\)"),
-        ({"x": drawings(9), "y": np.array([None] * 9)}, "allow_pickle"),
+        ({"x": drawings(9), "y": np.array([None] * 9)}, r"cannot read y .*astype\(str\)"),
         ({"x": drawings(9), "y": [*"aaaaabbbb"]}, "needs 5 images .* unlike b"),
     ],
 )
@@ -159,7 +164,14 @@ def test_a_bad_folder_is_refused_by_name(monkeypatch):
         load("halves")
     with pytest.raises(ValueError, match="each class needs a folder"):
         load("halves/train/a")
+    write_folder({"train/a": 5, "val/a": 5, "test/a": 5, "samples": 5}, "extra")
+    with pytest.raises(ValueError, match=r"test, train, val look like splits.*has samples"):
+        load("extra")
     write_folder({"a": 10})
+    Path("mine/a/cut.png").symlink_to("nowhere")
+    with pytest.raises(ValueError, match=r"cut\.png is a link to nothing"):
+        load()
+    Path("mine/a/cut.png").unlink()
     Path("mine/a/cut.png").write_bytes(Path("mine/a/1.PNG").read_bytes()[:50])
     with pytest.raises(ValueError, match=r"a/cut\.png is not a readable image"):
         load()
