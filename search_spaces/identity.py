@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 _encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+_NESTED, _SEQUENCES = (list, dict), (list, tuple)  # made once: planning asks millions of times
 
 
 def canonical(value: Any) -> str:
@@ -17,21 +18,25 @@ def _normal(value: Any) -> Any:
         return int(value) if value.is_integer() else value
     if isinstance(value, dict):
         return {key: _normal(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         return [_normal(item) for item in value]
     return value
 
 
 def same(a: Any, b: Any) -> bool:
-    if isinstance(a, list | dict):
+    if isinstance(a, _NESTED):
         return canonical(a) == canonical(b)
     return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)
 
 
 def config_key(trainable: str, params: dict[str, Any], defaults: dict[str, Any]) -> str:
     """Values equal to their default are left out, so a new parameter orphans no stored run."""
-    chosen = {k: v for k, v in params.items() if k not in defaults or not same(v, defaults[k])}
-    return canonical([trainable, chosen])
+    chosen = {
+        name: _normal(value)
+        for name, value in params.items()
+        if name not in defaults or not (value is defaults[name] or same(value, defaults[name]))
+    }
+    return _encode([trainable, chosen])
 
 
 def run_id(key: str, seed: int) -> str:

@@ -91,7 +91,7 @@ def list_all() -> None:
     for name in BUILTINS:
         declaration = Declaration(name)
         fields = (declaration.parameters or {}).items()
-        rows = [(key, str(field.default), _explained(field)) for key, field in fields]
+        rows = [(key, str(declaration.defaults[key]), _explained(field)) for key, field in fields]
         show(f"{name}: {declaration.model.__doc__}", [("parameter", "default", ""), *rows])
 
 

@@ -1,6 +1,7 @@
 """The parameters of `vae` and `maml_vae`. The defaults are those of the paper's experiments."""
 
 import difflib
+import functools
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -32,6 +33,20 @@ def _hint(value: str, names: list[str]) -> str:
     return f" (did you mean {near[0]!r}?)" if near else f" ({', '.join(names)})"
 
 
+@functools.cache
+def _inapplicable(dataset: str, network: str, prior: str) -> frozenset[str]:
+    applies = {
+        "image_size ink min_class_size data_digest": dataset not in images.LAYOUTS,
+        "network_options": ":" in network,
+        "hidden_dim": network == "dense",
+        "channels": network == "conv",
+        "prior_options": ":" in prior,
+        "components": prior in ("mog", "vamp", "pseudo_inputs"),
+        "pseudo_dim pseudo_std pseudo_centres": prior == "pseudo_inputs",
+    }
+    return frozenset(" ".join(names for names, holds in applies.items() if not holds).split())
+
+
 class SharedConfig(BaseModel):
     """What both training schemes have in common."""
 
@@ -59,14 +74,18 @@ class SharedConfig(BaseModel):
         "threshold", description="Ink above 0.5, or sampled (anew each epoch for training images)"
     )
     network: str = Field("dense", description="dense, conv, or your own as file.py:Class")
-    network_options: dict[str, Any] = Field({}, description="Arguments of your own network")
+    network_options: dict[str, Any] = Field(
+        default_factory=dict, description="Arguments of your own network"
+    )
     hidden_dim: int = Field(300, ge=1, le=4096, description="Width of the dense network")
     channels: int = Field(16, ge=1, le=256, description="Width of the convolutional network")
     latent_dim: int = Field(40, ge=1, le=1024, description="Dimensions of the latent space")
     prior: str = Field(
         "standard", description="standard, mog, vamp, pseudo_inputs, or your own as file.py:Class"
     )
-    prior_options: dict[str, Any] = Field({}, description="Arguments of your own prior")
+    prior_options: dict[str, Any] = Field(
+        default_factory=dict, description="Arguments of your own prior"
+    )
     components: int = Field(100, ge=1, le=5000, description="Gaussians in a mixture prior")
     pseudo_dim: int = Field(50, ge=1, le=1024, description="Dimensions of a pseudo-input")
     pseudo_std: float = Field(
@@ -129,18 +148,9 @@ class SharedConfig(BaseModel):
     def has_users_code(self) -> bool:
         return ":" in self.network + self.prior
 
-    def inapplicable(self) -> set[str]:
+    def inapplicable(self) -> frozenset[str]:
         """The fields that have no effect on this configuration."""
-        applies = {
-            "image_size ink min_class_size data_digest": self.dataset not in images.LAYOUTS,
-            "network_options": ":" in self.network,
-            "hidden_dim": self.network == "dense",
-            "channels": self.network == "conv",
-            "prior_options": ":" in self.prior,
-            "components": self.prior in ("mog", "vamp", "pseudo_inputs"),
-            "pseudo_dim pseudo_std pseudo_centres": self.prior == "pseudo_inputs",
-        }
-        return {name for names, holds in applies.items() if not holds for name in names.split()}
+        return _inapplicable(self.dataset, self.network, self.prior)
 
     def warm_up(self) -> int:
         """While beta rises, the validation loss misleads."""
