@@ -8,7 +8,8 @@ _ONE_SHADE = 32  # levels of grey within which a shape on transparency has no dr
 
 def to_ink(image: Image.Image, side: int, ink: str) -> bytes:
     """`ink` says whether the drawing is "dark" or "light"; with "auto" its background tells."""
-    drawing = _light_on_dark(*_grey_and_alpha(ImageOps.exif_transpose(image)), ink)
+    grey, alpha = _grey_and_alpha(ImageOps.exif_transpose(image))
+    drawing = _light_on_dark(grey, alpha, ink)
     scale = side / max(drawing.size)
     width, height = (max(1, round(length * scale)) for length in drawing.size)
     # Shrinking fades thin strokes, which the threshold would then erase.
