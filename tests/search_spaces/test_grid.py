@@ -61,7 +61,7 @@ def test_inapplicable_parameters_are_dropped_and_make_no_duplicates():
         ("params:\n  latent_dims: 8", r":3: 'latent_dims' is not .* did you mean 'latent_dim'"),
         ("params:\n  inner_lr: 0.1", r":3: 'inner_lr' is not a parameter of vae"),
         ("params:\n  components: 3", r":3: components applies to none"),
-        ("grid:\n  prior:\n  - mog\n  - vmap", r":5: prior is 'vmap'.* did you mean 'vamp'"),
+        ("grid:\n  prior:\n  - mog\n  - vmap", r":5: prior is 'vmap'.*did you mean 'vamp'"),
         ("params:\n  max_epochs: 2.5", r":3: max_epochs is 2.5"),
         ("params:\n  beta: true", r":3: beta is True: vae needs a number"),
         ("params:\n  batch_size: 99999", r":3: batch_size is 99999, but omniglot has"),
