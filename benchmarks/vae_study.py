@@ -47,6 +47,7 @@ def add(folders: list[str]) -> None:
 def stored() -> pd.DataFrame:
     runs = pd.read_csv(RESULTS).sort_values("precision", kind="stable")
     runs = runs.drop_duplicates([*KEYS, "seed"]).sort_index()[[*KEYS, "seed", "status", *METRICS]]
+    runs = runs.astype({"beta": float})
     for key in KEYS[:-1]:
         runs[key] = pd.Categorical(runs[key], study()[key].unique())
     roles = dict.fromkeys(KEYS, "parameter") | dict.fromkeys(METRICS, "metric")
