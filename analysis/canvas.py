@@ -70,6 +70,8 @@ def bar_lengths(numbers: pd.DataFrame, centre: str = "mean") -> np.ndarray:
 def bar_caption(cells: Cells, interval: str, level: float) -> str:
     counts = sorted(set(cells.n[cells.n > 0])) or [0]
     n = f"{counts[0]} to {counts[-1]}" if counts[1:] else str(counts[0])
+    if str(n) == "1":
+        return "One seed, which gives no interval."
     return f"Mean over n = {n} seeds; bars: {interval_name(interval, level)}."
 
 

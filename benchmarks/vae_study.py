@@ -1,4 +1,4 @@
-"""Write the tables, tests and plots of docs/reproduction.md from docs/vae/results.csv.
+"""Write the tables and plots of docs/reproduction.md and the README from docs/vae/results.csv.
 
 python -m benchmarks.vae_study [SWEEP_FOLDER...]
 
@@ -134,6 +134,13 @@ def main() -> None:
         "not run": not_run(runs),
     }
     fill("reproduction.md", parts)
+    headline = analysis.table(
+        omniglot[omniglot["network"] == "dense"],
+        "test_nll,test_acc_5w1s",
+        "trainable,prior",
+        reference="vae_paper",
+    )
+    fill("../README.md", {"headline": analysis.render(headline, "markdown")})
 
 
 if __name__ == "__main__":
