@@ -138,8 +138,11 @@ def main() -> None:
         omniglot[omniglot["network"] == "dense"],
         "test_nll,test_acc_5w1s",
         "trainable,prior",
+        digits=1,
+        best_per="trainable",
         reference="vae_paper",
     )
+    headline = headline[headline.index.get_level_values("prior") != ""]  # without other methods
     fill("../README.md", {"headline": analysis.render(headline, "markdown")})
 
 
