@@ -150,12 +150,23 @@ def make_plan(spec: Spec, project: Project, may_be_unused: Collection[str] = ())
     used = {config.trainable for config in configurations}
     declarations = {name: found for name, found in declarations.items() if name in used}
     plan = Plan(spec, project, targets, objects, declarations, configurations)
-    for name in RESERVED_NAMES.intersection(plan.parameter_names):
-        problem = f"{name} is a column of every result: rename the parameter"
-        raise spec.origin.error(plan.place_of(name), problem)
+    _refuse_reserved_names(plan)
     _find_pieces(plan)
     _check_objective(plan)
     return plan
+
+
+def _refuse_reserved_names(plan: Plan) -> None:
+    """Where the spec names a metric, its clash need not wait for the end of the first run."""
+    named = [(name, "parameter", plan.place_of(name)) for name in plan.parameter_names]
+    measured = ("steps", "duration")  # by Sweeper, and a direction ranks them in tables
+    named += [(n, "metric", ("directions", n)) for n in plan.directions if n not in measured]
+    if search := plan.spec.search:
+        named.append((search.metric, "metric", ("search", f"{search.direction}imize")))
+    for name, kind, place in named:
+        if name in RESERVED_NAMES:
+            problem = f"{name} is a column of every result: rename the {kind}"
+            raise plan.spec.origin.error(place, problem)
 
 
 def _find_pieces(plan: Plan) -> None:

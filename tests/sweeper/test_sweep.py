@@ -150,6 +150,10 @@ def test_state_that_cannot_be_saved_does_not_cost_the_run(capsys):
 def test_names_may_not_clash():
     with pytest.raises(SpecError, match="status is a column"):
         run(trainable="toys.py:function", params={"status": 1})
+    search = {"space": {"x": {"int": [0, 9]}}, "minimize": "duration", "budget": 3}
+    for naming_a_metric in ({"directions": {"error": "min"}}, {"search": search}):
+        with pytest.raises(SpecError, match="is a column of every result: rename the metric"):
+            run(trainable="toys.py:function", **naming_a_metric)
     rows = run(trainable=lambda config, seed: {"x": 1, "seed": seed, "y": 0}, grid={"x": [1, 2]})
     assert list(rows["status"]) == ["completed", "failed"]
     assert "the metric 'x' has the name of a parameter" in rows["error"][1]
