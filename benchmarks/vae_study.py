@@ -12,6 +12,7 @@ import itertools
 import pandas as pd
 
 import analysis
+from analysis.references import Reference
 from analysis.text import number, p_value
 from benchmarks.pages import DOCS, DPI, fill, markdown
 from sweeper.api import planned
@@ -24,6 +25,8 @@ ACCURACIES = [f"test_acc_{setting}" for setting in ("5w1s", "5w5s", "20w1s", "20
 METRICS = ["test_nll", "test_neg_elbo", "test_rate", "test_distortion", *ACCURACIES]
 ABOUT = ["val_nll", "val_acc_5w1s", "best_epoch", "steps", "device", "code_hash", "versions"]
 DIRECTIONS = {"test_nll": "min", "test_neg_elbo": "min"} | dict.fromkeys(ACCURACIES, "max")
+NLL_ALLOWANCE = {"omniglot": 1.5, "quickdraw": 3.0}  # nats above the paper's
+ACCURACY_ALLOWANCE = 3.0  # points below
 
 
 @functools.cache
@@ -59,6 +62,35 @@ def beside_the_paper(runs: pd.DataFrame, metrics: list[str], rows: str, cols: st
     contests = "dataset,network,trainable" if cols else "network"
     options = {"digits": 2, "best_per": contests, "reference": "vae_paper"}
     return analysis.render(analysis.table(runs, metrics, rows, cols, **options), "markdown")
+
+
+def targets(runs: pd.DataFrame) -> str:
+    """Per dataset and metric, the cell that falls furthest short of the paper."""
+    metrics = ["test_nll", *ACCURACIES]
+    paper = Reference.of("vae_paper", metrics)
+    shortfalls = []
+    for cell in analysis.summarize(runs, metrics, KEYS).to_dict("records"):
+        metric, dataset = cell["metric"], cell["dataset"]
+        if figure := paper.figure(metric, {key: cell[key] for key in KEYS}):
+            above = cell["mean"] - float(figure.split()[0])
+            is_nll = metric == "test_nll"
+            allowed = NLL_ALLOWANCE[dataset] if is_nll else ACCURACY_ALLOWANCE
+            shortfalls.append(cell | {"by": above if is_nll else -above, "allowed": allowed})
+    rows = []
+    for names, cells in pd.DataFrame(shortfalls).groupby(["dataset", "metric"], sort=False):
+        worst = cells.loc[cells["by"].idxmax()]
+        met = f"{(cells['by'] <= cells['allowed']).sum()} of {len(cells)}"
+        where = ", ".join(worst[["network", "trainable", "prior"]])
+        rows.append([*names, where, number(worst["by"], 2), f"{worst['allowed']:g}", met])
+    header = [
+        "dataset",
+        "metric",
+        "worst cell",
+        "worse than the paper by",
+        "target",
+        "cells within",
+    ]
+    return markdown(header, rows, 3)
 
 
 def claim(runs: pd.DataFrame, metrics: list[str], by: str, favourite: str) -> str:
@@ -128,7 +160,9 @@ def main() -> None:
     parts = {
         "likelihoods": beside_the_paper(elbo, ["test_nll"], "dataset,network,prior", "trainable"),
         "few-shot": beside_the_paper(omniglot, ACCURACIES, "network,trainable,prior", None),
+        "targets": targets(elbo),
         "prior": claim(elbo, ["test_nll"], "prior", "pseudo_inputs"),
+        "prior, few-shot": claim(omniglot, ACCURACIES[:1], "prior", "pseudo_inputs"),
         "maml": claim(omniglot, ACCURACIES, "trainable", "maml_vae"),
         "plots": plots(runs),
         "not run": not_run(runs),
