@@ -215,6 +215,17 @@ def describe(table: pa.Table) -> dict[str, Any]:
     return dict(json.loads((table.schema.metadata or {}).get(b"sweeper", "{}")))
 
 
+def parquet_table(data: bytes) -> pa.Table:
+    """The table in a Parquet file's bytes."""
+    import pyarrow.parquet as pq
+
+    # Arrow's threads let go of their input late. If that is a Python object and Python is
+    # exiting, the process aborts (apache/arrow#34314). So they get a copy that Arrow owns.
+    copy = pa.allocate_buffer(len(data))
+    pa.FixedSizeBufferWriter(copy).write(data)
+    return pq.ParquetFile(pa.BufferReader(copy), page_checksum_verification=True).read()
+
+
 def _write_table(folder: SweepFolder, name: str, table: pa.Table) -> None:
     import pyarrow.parquet as pq
 
@@ -262,13 +273,11 @@ def _in_plan_order(folder: SweepFolder, table: pa.Table, *then_by: str) -> pa.Ta
 
 def _read_table(folder: SweepFolder, name: str) -> pa.Table | None:
     """A table as Sweeper wrote it, or None if it is absent, damaged or was saved over."""
-    import pyarrow.parquet as pq
-
     data = folder.read(name)
     if data is None:
         return None
     try:
-        table = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read()
+        table = parquet_table(data)
         version = describe(table)["format_version"]
     except (pa.ArrowException, OSError, KeyError, ValueError):
         warnings.warn(f"{name} in {folder} is damaged: doing without it", stacklevel=2)

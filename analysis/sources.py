@@ -58,10 +58,8 @@ def _read_file(filesystem: pyarrow.fs.FileSystem, info: pyarrow.fs.FileInfo) -> 
         if info.extension.lower() not in ("csv", "tsv", "txt", ""):
             raise AnalysisError("it is not a Parquet file, and not named .csv, .tsv or .txt")
         return read_delimited(data)
-    import pyarrow.parquet as pq
-
     try:
-        table = pq.ParquetFile(pa.BufferReader(data)).read()
+        table = record.parquet_table(data)
     except (pa.ArrowException, OSError) as error:
         raise AnalysisError(f"the Parquet file is damaged: {error}") from error
     frame = table.to_pandas()

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pandas as pd
 import pytest
@@ -76,3 +77,17 @@ def test_credentials_in_a_uri_are_refused_without_being_repeated():
     with pytest.raises(RecordError, match="credentials") as refusal:
         canonical("s3://key:hunter/2@bucket/sweep")
     assert "hunter" not in str(refusal.value)
+
+
+def test_no_arrow_thread_keeps_a_python_object_after_a_read(folder):
+    """One that lets go while Python exits aborts the process."""
+    data = (folder.local / "results.parquet").read_bytes()
+    before, interval = sys.getrefcount(data), sys.getswitchinterval()
+    sys.setswitchinterval(1)  # such a thread now has to wait for the GIL
+    try:
+        for _ in range(2000):
+            record.parquet_table(data)
+            after = sys.getrefcount(data)
+            assert after == before
+    finally:
+        sys.setswitchinterval(interval)
