@@ -114,7 +114,8 @@ def main() -> None:
         nodes = preflight.nodes()
         requests = resources.fit(order.job.wishes, list(nodes.values()), order.wait_for_nodes)
         if order.address:
-            preflight.check(order.job, nodes, requests, patient=order.wait_for_nodes)
+            nodes = preflight.check(order.job, nodes, requests, patient=order.wait_for_nodes)
+            requests = resources.fit(order.job.wishes, list(nodes.values()), order.wait_for_nodes)
     except ValueError as error:
         return connection.send(("refused", str(error)))
     slots = max(sum(node.slots(r) for node in nodes.values()) for r in requests.values())

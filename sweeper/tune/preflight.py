@@ -36,8 +36,10 @@ def nodes() -> dict[str, Node]:
     }
 
 
-def check(job: Job, found: dict[str, Node], requests: dict[str, Request], patient: bool) -> None:
-    """Raise a ValueError that names the first node that is not fit, and why."""
+def check(
+    job: Job, found: dict[str, Node], requests: dict[str, Request], patient: bool
+) -> dict[str, Node]:
+    """Those found that still live. A ValueError names the first that is not fit, and why."""
     folder, probe = job.folder, f".probe-{uuid.uuid4().hex[:8]}"
     folder.write(probe, b"")
     task = ray.remote(num_cpus=0, max_retries=0)(_probe)
@@ -52,7 +54,11 @@ def check(job: Job, found: dict[str, Node], requests: dict[str, Request], patien
         if answers:
             timeout = None if patient else _ANSWER_SECONDS
             ray.wait(list(answers.values()), num_returns=len(answers), timeout=timeout)
+        # Ray lists a lost node as alive for some 15 s. That is no reason to refuse a sweep.
+        lost = {node["NodeID"] for node in ray.nodes() if not node["Alive"]}
         for node_id, answer in answers.items():
+            if node_id in lost:
+                continue
             try:
                 problem = _mismatch(ray.get(answer, timeout=0.5))
             except ray.exceptions.GetTimeoutError:
@@ -69,6 +75,7 @@ def check(job: Job, found: dict[str, Node], requests: dict[str, Request], patien
         for name in [probe, *(f"{probe}-{node_id[:8]}" for node_id in answers)]:
             with contextlib.suppress(OSError):
                 folder.remove(name)
+    return {node_id: node for node_id, node in found.items() if node_id not in lost}
 
 
 def _probe(job: Job, probe: str, node_id: str) -> dict[str, str]:

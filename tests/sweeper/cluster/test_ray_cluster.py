@@ -179,6 +179,14 @@ def test_a_submitted_sweep_on_s3_survives_a_lost_node_and_a_stop(cluster, projec
         assert not any(secret.encode() in text for text in texts)
 
 
+def test_a_node_that_ray_has_not_yet_missed_does_not_stop_a_new_sweep(cluster):
+    cluster.add_node("doomed", cpus=1, gpus=0)
+    cluster.kill_node("doomed")
+    spec = write_spec(trainable="toys.py:where", seeds=2, resources={"cpu": 1})
+    cli("run", spec, "--out", "out", "--address", cluster.address, "--wait-for-nodes")
+    assert list(analysis.load("out")["status"]) == ["completed"] * 2
+
+
 def test_a_sweep_can_wait_for_a_node_that_an_autoscaler_brings(cluster):
     spec = write_spec(trainable="toys.py:where", resources={"cpu": 12})
     waiting = ["--address", cluster.address, "--wait-for-nodes"]
