@@ -63,7 +63,8 @@ def test_outer_gradient_against_finite_differences(each_prior, steps):
 @pytest.mark.parametrize("steps", [1, 3])
 def test_the_fast_forms_are_exact(each_prior, steps, first_order):
     model, batches = model_and_batches(each_prior, sizes=[2] * steps + [4])
-    step = STEP._replace(first_order=first_order)
+    # Three steps of LR diverge, and then the plain form's own rounding exceeds the tolerance.
+    step = maml.Step(BETA, LR / steps, first_order)
     plain, *fast = (terms_and_gradient(m, model, batches, step) for m in methods(each_prior, steps))
     for actual in fast:
         assert_close(actual, plain, rtol=1e-9, atol=1e-11)
