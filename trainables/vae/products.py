@@ -17,7 +17,7 @@ def affine(x: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
     """Dense and of one type."""
     if is_emulated(x):
         return affine(x.float(), matrix.float(), bias.float()).to(x.dtype)
-    if x.dtype == torch.float32 and _large_on_cpu(x, matrix) and prefers_onednn(x.dtype):
+    if x.dtype == torch.float32 and _large_on_cpu(x, matrix) and trains_with_onednn():
         return _OneDnnAffine.apply(x, matrix, bias)
     return native_affine(x, matrix, bias)
 
@@ -66,6 +66,13 @@ def prefers_onednn(dtype: torch.dtype) -> bool:
     if torch.backends.cpu.get_cpu_capability() != "AVX512" or not mkldnn.is_available():
         return False
     return dtype == torch.float32 or (dtype == torch.bfloat16 and _has_bfloat16())
+
+
+@functools.cache
+def trains_with_onednn() -> bool:
+    """On Intel's processors MKL keeps up, and does not have to lay out changing weights anew."""
+    processor = getattr(torch.cpu, "get_capabilities", dict)()  # which an older torch may lack
+    return prefers_onednn(torch.float32) and "Intel" not in processor.get("cpu_name", "")
 
 
 @functools.cache

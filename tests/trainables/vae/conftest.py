@@ -38,9 +38,11 @@ def on_one_cpu(monkeypatch):
 @pytest.fixture
 def with_onednn(monkeypatch):
     """Take oneDNN's float32 routes on any x86 processor, also where they are not the faster."""
-    if torch.backends.cpu.get_cpu_capability() == "AVX2":
-        for module in (products, likelihood):
-            monkeypatch.setattr(module, "prefers_onednn", lambda dtype: dtype == torch.float32)
+    capability = torch.backends.cpu.get_cpu_capability()
+    if capability in ("AVX2", "AVX512"):
+        monkeypatch.setattr(products, "trains_with_onednn", lambda: True)
+    if capability == "AVX2":
+        monkeypatch.setattr(likelihood, "prefers_onednn", lambda dtype: dtype == torch.float32)
 
 
 @pytest.fixture
