@@ -12,8 +12,6 @@ from rich.text import Text
 
 from sweeper.progress import Progress
 
-_RUNS_SHOWN = 8
-
 
 def say(message: str) -> None:
     with contextlib.suppress(OSError):  # the terminal may be gone, and the sweep must go on
@@ -27,6 +25,19 @@ def clock(seconds: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def in_progress(steps: dict[str, int], labels: dict[str, str]) -> list[str]:
+    """A line for each run that has a label, and one for the rest."""
+    lines = [f"  step {steps[i]:<5} {label}" for i, label in labels.items() if i in steps]
+    return lines + [f"  and {len(steps) - len(lines)} more"] * (0 < len(lines) < len(steps))
+
+
+def _span(steps: list[int]) -> str:
+    if not any(steps):
+        return ""
+    low, high = min(steps), max(steps)
+    return f" (at step {low:,})" if low == high else f" (at steps {low:,} to {high:,})"
 
 
 class Display:
@@ -63,8 +74,7 @@ class Display:
         # Every 5 s at first, and down to once a minute, to keep a long job's log short.
         elif now - self._printed_at >= min(60, max(5, (now - self._progress.started) / 10)):
             self._printed_at = now
-            steps = sum(self._progress.running.values())
-            self._print(self._headline(f" ({counted(steps, 'step')} in)" if steps else ""))
+            self._print(self._headline(_span(list(self._progress.running.values()))))
 
     def _print_messages(self) -> None:
         while self._progress.messages:
@@ -93,8 +103,5 @@ class Display:
         progress = self._progress
         top = Table.grid(padding=(0, 1))
         top.add_row(ProgressBar(progress.total, progress.counts.total(), 16), self._headline())
-        running = list(progress.running.items())
-        lines = [f"  step {steps:<5} {progress.label(i)}" for i, steps in running[:_RUNS_SHOWN]]
-        if len(running) > _RUNS_SHOWN:
-            lines.append(f"  and {len(running) - _RUNS_SHOWN} more")
+        lines = in_progress(progress.running, progress.shown())
         return Group(top, *(Text(line, "dim", no_wrap=True, overflow="ellipsis") for line in lines))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from sweeper.job import Outcome, Report, Run
 
 _FAILURES_SHOWN = 10
+_RUNS_SHOWN = 8
 
 
 # Given the progress so far, a search decides on more runs, until this many are unfinished.
@@ -60,6 +61,10 @@ class Progress:
     def label(self, run_id: str) -> str:
         run = self.unfinished.get(run_id)
         return self._label(run) if run else run_id
+
+    def shown(self) -> dict[str, str]:
+        """The labels of the first few runs in progress."""
+        return {run_id: self.label(run_id) for run_id in list(self.running)[:_RUNS_SHOWN]}
 
     def update(self, report: Report) -> None:
         with self._lock:

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from analysis import record, search_record
 from analysis.folder import Location, SweepFolder
 from sweeper import lock
-from sweeper.display import clock
+from sweeper.display import clock, in_progress
 from sweeper.job import last_line
 
 _FAILURES_LISTED = 20
@@ -38,6 +38,7 @@ def status(out: Location) -> dict[str, Any]:
         "pending": pending,
         "of_earlier_specs": len(everything) - len(results),
         "steps": running,
+        "labels": {i: label for i, label in driver.get("labels", {}).items() if i in running},
         "seconds_left": driver.get("seconds_left") if alive else None,
         "driver": {"host": driver["host"], "pid": driver["pid"]} if alive else None,
         "failures": [
@@ -60,6 +61,8 @@ def as_text(found: dict[str, Any]) -> str:
         if found[name] or name in ("completed", "failed", "pending"):
             lines.append(f"  {name:<10}{found[name]:>8,}")
     lines.append(f"  {'all':<10}{found['runs']:>8,}")
+    if found["labels"]:
+        lines += ["In progress:", *in_progress(found["steps"], found["labels"])]
     if found["of_earlier_specs"]:
         lines.append(f"The folder also holds {found['of_earlier_specs']:,} runs of earlier specs.")
     for run in found["failures"]:

@@ -63,7 +63,8 @@ def execute(plan: Plan, folder: SweepFolder, options: Options, stop: Stop) -> En
         def beat() -> None:
             news: dict[str, object] = {}
             if progress:
-                news = {"running": progress.running, "seconds_left": progress.seconds_left()}
+                news = {"running": progress.running, "labels": progress.shown()}
+                news["seconds_left"] = progress.seconds_left()
             with contextlib.suppress(OSError):  # if storage stays away, the workers will say so
                 lock.beat(news)
                 if lock.asked_to_stop():

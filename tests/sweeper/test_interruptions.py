@@ -1,6 +1,7 @@
 """Stops, kills, damaged files and full disks, without Ray."""
 
 import json
+import re
 import resource
 import shutil
 import signal
@@ -122,6 +123,8 @@ def test_a_running_sweep_can_be_read_and_stopped_but_not_driven_twice():
     with started("run", spec, "--out", "out", "--in-process") as first:
         wait_for(lambda: lines("trace") and sweeper.status("out")["running"])
         assert analysis.load("out").empty
+        shown = cli("status", "out").stdout
+        assert re.search(r"In progress:\n  step \d+ +toys.py:Walk seed=0\n", shown)
         refusal = cli("run", spec, "--out", "out", "--in-process", "--seeds", "3", expect=2)
         assert f"another driver (process {first.pid}" in refusal.stderr
         with started("status", "out", "--json", "--watch") as watcher:
@@ -131,6 +134,7 @@ def test_a_running_sweep_can_be_read_and_stopped_but_not_driven_twice():
         assert first.wait(30) == 3
     assert (last["state"], last["runs"], last["pending"]) == ("interrupted", 1, 1)
     assert "not running" in cli("stop", "out").stderr
+    assert "In progress" not in cli("status", "out").stdout
 
 
 def test_the_heartbeat_of_a_dead_driver_elsewhere_is_outwaited(monkeypatch):
