@@ -71,7 +71,7 @@ def prefers_onednn(dtype: torch.dtype) -> bool:
 @functools.cache
 def trains_with_onednn() -> bool:
     """On Intel's processors MKL keeps up, and does not have to lay out changing weights anew."""
-    processor = getattr(torch.cpu, "get_capabilities", dict)()  # which an older torch may lack
+    processor: Any = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch may lack it
     return prefers_onednn(torch.float32) and "Intel" not in processor.get("cpu_name", "")
 
 
