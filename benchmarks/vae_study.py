@@ -27,6 +27,7 @@ ABOUT = ["val_nll", "val_acc_5w1s", "best_epoch", "steps", "device", "code_hash"
 DIRECTIONS = {"test_nll": "min", "test_neg_elbo": "min"} | dict.fromkeys(ACCURACIES, "max")
 NLL_ALLOWANCE = {"omniglot": 1.5, "quickdraw": 3.0}  # nats above the paper's
 ACCURACY_ALLOWANCE = 3.0  # points below
+ALPHA = 0.05
 
 
 @functools.cache
@@ -93,28 +94,38 @@ def targets(runs: pd.DataFrame) -> str:
     return markdown(header, rows, 3)
 
 
+def verdict(shown_better: pd.Series, shown_worse: pd.Series) -> str:
+    if shown_worse.any():
+        return "Contradicted"
+    if shown_better.all():
+        return "Holds"
+    return "Holds in part" if shown_better.any() else "Not shown"
+
+
 def claim(runs: pd.DataFrame, metrics: list[str], by: str, favourite: str) -> str:
-    """Paired tests of `favourite` against the other values of `by`, and their tally."""
+    """Paired tests of `favourite` against the other values of `by`, and what they amount to."""
     within = [key for key in KEYS[:-1] if key != by]
     rivals = runs.groupby(within, observed=True)[by]
     runs = runs[rivals.transform(lambda values: {favourite} < set(values)).astype(bool)]
     found = analysis.compare(runs, metrics, by, favourite, within=within, test="paired")
     better = found["diff"] * found["metric"].map(DIRECTIONS).map({"min": 1, "max": -1}) > 0
-    shown = found["p_holm"] < 0.05
+    shown = found["p_holm"] < ALPHA
+    wins, losses = better & shown, ~better & shown
     rows = [
         [
             *(str(row[key]) for key in (*within, by, "metric", "n")),
             number(-row["diff"], 2),
             f"{number(-row['ci_high'], 2)} to {number(-row['ci_low'], 2)}" * (row["n"] > 1),
-            *(p_value(row[name]) for name in ("p", "p_holm")),
+            p_value(row["p"]),
+            ("**{}**" if row["p_holm"] < ALPHA else "{}").format(p_value(row["p_holm"])),
         ]
         for row in found.to_dict("records")
     ]
     header = [*within, "against", "metric", "seeds", "difference", "95% interval", "p", "p (Holm)"]
     return (
-        f"`{favourite}` has the better mean in {better.sum()} of {len(found)} comparisons. After "
-        f"Holm's correction at 5%, it is shown to be better in {(better & shown).sum()} and worse "
-        f"in {(~better & shown).sum()}.\n\n{markdown(header, rows, len(within) + 2)}"
+        f"**{verdict(wins, losses)}.** `{favourite}` has the better mean in {better.sum()} of "
+        f"{len(found)} comparisons. It is shown to be better in {wins.sum()} and worse in "
+        f"{losses.sum()}.\n\n{markdown(header, rows, len(within) + 2)}"
     )
 
 

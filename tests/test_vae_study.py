@@ -1,0 +1,51 @@
+"""The verdicts of docs/reproduction.md, against scipy and against results made to order."""
+
+import pandas as pd
+import pytest
+from scipy import stats
+
+from benchmarks import vae_study
+
+
+def runs_with(**above_favourite):
+    """Three seeds for each prior, whose NLL exceeds that of pseudo-inputs by these amounts."""
+    cell = {"dataset": "omniglot", "network": "dense", "trainable": "vae", "beta": 1.0}
+    rows = [
+        cell | {"prior": prior, "seed": seed, "test_nll": 100 + 5 * seed + gap}
+        for prior, gaps in ({"pseudo_inputs": [0, 0, 0]} | above_favourite).items()
+        for seed, gap in enumerate(gaps)
+    ]
+    runs = pd.DataFrame(rows)
+    roles = dict.fromkeys(vae_study.KEYS, "parameter") | {"test_nll": "metric"}
+    runs.attrs["sweeper"] = {"roles": roles, "directions": {"test_nll": "min"}}
+    return runs
+
+
+WORSE, BETTER, UNCLEAR = [1.0, 1.1, 0.9], [-1.0, -1.1, -0.9], [0.1, 1.0, 2.0]
+
+
+@pytest.mark.parametrize(
+    ("mog", "vamp", "verdict"),
+    [
+        (WORSE, WORSE, "Holds"),
+        (WORSE, UNCLEAR, "Holds in part"),
+        (WORSE, [1.0], "Holds in part"),
+        (UNCLEAR, UNCLEAR, "Not shown"),
+        (WORSE, BETTER, "Contradicted"),
+    ],
+)
+def test_a_verdict_follows_from_the_tests(mog, vamp, verdict):
+    text = vae_study.claim(runs_with(mog=mog, vamp=vamp), ["test_nll"], "prior", "pseudo_inputs")
+    assert text.startswith(f"**{verdict}.**")
+
+
+def test_the_page_has_scipys_paired_tests_of_the_committed_results():
+    runs = vae_study.stored().query("dataset == 'omniglot' and network == 'dense' and beta == 1")
+    nll = runs.query("trainable == 'vae'").pivot(index="seed", columns="prior", values="test_nll")
+    page = (vae_study.DOCS / "reproduction.md").read_text(encoding="utf-8")
+    for rival in ("standard", "mog", "vamp"):
+        pairs = nll[["pseudo_inputs", rival]].dropna()
+        test = stats.ttest_rel(pairs["pseudo_inputs"], pairs[rival])
+        low, high = test.confidence_interval()
+        numbers = f"{(low + high) / 2:.2f} | {low:.2f} to {high:.2f} | {test.pvalue:.3f}"
+        assert f"| omniglot | dense | vae | {rival} | test_nll | {len(pairs)} | {numbers} |" in page
