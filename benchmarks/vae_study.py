@@ -10,6 +10,7 @@ import functools
 import itertools
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 import analysis
 from analysis.references import Reference
@@ -28,6 +29,7 @@ DIRECTIONS = {"test_nll": "min", "test_neg_elbo": "min"} | dict.fromkeys(ACCURAC
 NLL_ALLOWANCE = {"omniglot": 1.5, "quickdraw": 3.0}  # nats above the paper's
 ACCURACY_ALLOWANCE = 3.0  # points below
 ALPHA = 0.05
+PAPER_MARK = {"marker": "x", "color": "#D55E00", "zorder": 3, "label": "the paper's mean"}
 
 
 @functools.cache
@@ -65,18 +67,24 @@ def beside_the_paper(runs: pd.DataFrame, metrics: list[str], rows: str, cols: st
     return analysis.render(analysis.table(runs, metrics, rows, cols, **options), "markdown")
 
 
+def with_the_paper(runs: pd.DataFrame, metrics: list[str]) -> pd.DataFrame:
+    """The summary of each cell, and as `paper` its published mean, if it has one."""
+    paper, cells = Reference.of("vae_paper", metrics), analysis.summarize(runs, metrics, KEYS)
+    figures = [
+        paper.figure(cell["metric"], {key: cell[key] for key in KEYS})
+        for cell in cells.to_dict("records")
+    ]
+    return cells.assign(paper=[float(text.partition(" ")[0] or "nan") for text in figures])
+
+
 def targets(runs: pd.DataFrame) -> str:
     """Per dataset and metric, the cell that falls furthest short of the paper."""
-    metrics = ["test_nll", *ACCURACIES]
-    paper = Reference.of("vae_paper", metrics)
+    cells = with_the_paper(runs, ["test_nll", *ACCURACIES]).dropna(subset="paper")
     shortfalls = []
-    for cell in analysis.summarize(runs, metrics, KEYS).to_dict("records"):
-        metric, dataset = cell["metric"], cell["dataset"]
-        if figure := paper.figure(metric, {key: cell[key] for key in KEYS}):
-            above = cell["mean"] - float(figure.split()[0])
-            is_nll = metric == "test_nll"
-            allowed = NLL_ALLOWANCE[dataset] if is_nll else ACCURACY_ALLOWANCE
-            shortfalls.append(cell | {"by": above if is_nll else -above, "allowed": allowed})
+    for cell in cells.to_dict("records"):
+        above, is_nll = cell["mean"] - cell["paper"], cell["metric"] == "test_nll"
+        allowed = NLL_ALLOWANCE[cell["dataset"]] if is_nll else ACCURACY_ALLOWANCE
+        shortfalls.append(cell | {"by": above if is_nll else -above, "allowed": allowed})
     rows = []
     for names, cells in pd.DataFrame(shortfalls).groupby(["dataset", "metric"], sort=False):
         worst = cells.loc[cells["by"].idxmax()]
@@ -129,12 +137,20 @@ def claim(runs: pd.DataFrame, metrics: list[str], by: str, favourite: str) -> st
     )
 
 
+def seeds_beside_the_paper(runs: pd.DataFrame, metric: str) -> Figure:
+    """Of one dataset. The plot's rows are the summary's, in the same order."""
+    figure = analysis.plot_seeds(runs, metric, ["network", "trainable", "prior"])
+    published = with_the_paper(runs, [metric])["paper"]
+    figure.axes[0].scatter(published, [row - 0.1 for row in range(len(published))], **PAPER_MARK)
+    figure.axes[0].legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
+    return figure
+
+
 def plots(runs: pd.DataFrame) -> str:
     figures = {}
     for dataset, own in runs.groupby("dataset", observed=True):
-        by = ["network", "trainable", "prior"]
         for metric in ("test_nll", "test_acc_5w1s")[: 1 + (dataset == "omniglot")]:
-            figures[f"{dataset}_{metric}"] = analysis.plot_seeds(own, metric, by, where="beta=1")
+            figures[f"{dataset}_{metric}"] = seeds_beside_the_paper(own[own["beta"] == 1], metric)
         own = own[(own["trainable"] == "vae") & (own["network"] == "dense")]
         if own["beta"].nunique() > 1:
             elbo = analysis.plot_parameter(own, "test_neg_elbo", "beta", "prior")

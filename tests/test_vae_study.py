@@ -49,3 +49,13 @@ def test_the_page_has_scipys_paired_tests_of_the_committed_results():
         low, high = test.confidence_interval()
         numbers = f"{(low + high) / 2:.2f} | {low:.2f} to {high:.2f} | {test.pvalue:.3f}"
         assert f"| omniglot | dense | vae | {rival} | test_nll | {len(pairs)} | {numbers} |" in page
+
+
+def test_a_plot_marks_each_row_with_its_own_published_figure():
+    runs = vae_study.stored().query("dataset == 'omniglot' and beta == 1")
+    (axes,) = vae_study.seeds_beside_the_paper(runs, "test_nll").axes
+    names = [label.get_text() for label in axes.get_yticklabels()]
+    marks = {names[round(row)]: nll for nll, row in axes.collections[-1].get_offsets()}
+    assert marks["dense, vae, standard"] == 108.20
+    assert marks["dense, vae, vamp"] == 106.99
+    assert marks["dense, maml_vae, standard"] == 108.57
