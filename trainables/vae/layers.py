@@ -82,6 +82,9 @@ class Weights:
         result = products.convolve(flat, weight, bias, layer.stride, layer.transposed)
         return result.unflatten(0, x.shape[:-3])
 
+    def gated_conv(self, layer: Conv, x: Tensor) -> Tensor:
+        return self.gate(self.conv(layer, x), -3)
+
     def value(self, parameter: Tensor) -> Tensor:
         """A parameter of the prior that belongs to no layer."""
         return parameter

@@ -6,8 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from trainables.vae import channels_last
 from trainables.vae.densities import Gaussian, bernoulli_log_likelihood
-from trainables.vae.layers import Linear, Weights
+from trainables.vae.layers import Conv, Linear, Weights
 from trainables.vae.model import Autoencoder
 from trainables.vae.products import onednn_linear, prefers_onednn
 from trainables.vae.streams import Stream
@@ -73,6 +74,12 @@ class _Packed(Weights):
         x = x.to(self.dtype)
         gates = onednn_linear(x, *gate, then="sigmoid")
         return torch.ops.mkldnn._linear_pointwise.binary(x, gates, *value, "mul")
+
+    def conv(self, layer: Conv, x: Tensor) -> Tensor:
+        return channels_last.convolve(layer, x.to(self.dtype), gated=False)
+
+    def gated_conv(self, layer: Conv, x: Tensor) -> Tensor:
+        return channels_last.convolve(layer, x.to(self.dtype), gated=True)
 
     def _pack(self, layer: Linear, parts: int) -> list[tuple[Tensor, Tensor]]:
         if layer not in self.packed:

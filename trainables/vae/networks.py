@@ -76,13 +76,13 @@ class ConvNetwork(Network):
     def encode(self, images: Tensor, weights: Weights) -> Gaussian:
         hidden = images.unflatten(-1, self.image)
         for layer in self.encoder:
-            hidden = weights.gate(weights.conv(layer, hidden), -3)
+            hidden = weights.gated_conv(layer, hidden)
         return _posterior(self.posterior, hidden.flatten(-3), weights)
 
     def decode(self, z: Tensor, weights: Weights) -> Tensor:
         hidden = weights.gated(self.spread, z).unflatten(-1, self.code)
         for layer in self.decoder:
-            hidden = weights.gate(weights.conv(layer, hidden), -3)
+            hidden = weights.gated_conv(layer, hidden)
         return weights.conv(self.logits, hidden).flatten(-3)
 
 

@@ -56,9 +56,13 @@ def test_a_model_with_one_latent_agrees_with_quadrature(each_prior):
 
 
 @pytest.mark.parametrize(("precision", "nats"), [("float32", 1e-4), ("bfloat16", 0.1)])
-def test_packed_weights_agree_with_plain_float32(monkeypatch, with_onednn, small, precision, nats):
+@pytest.mark.parametrize("network", [{}, {"network": "conv", "channels": 3}])
+def test_packed_weights_agree_with_plain_float32(
+    monkeypatch, with_onednn, small, network, precision, nats
+):
     def estimate(precision):
-        model = Autoencoder(VaeConfig(**small, prior="mog", precision=precision), seed=0)
+        config = VaeConfig(**small | network, prior="mog", precision=precision)
+        model = Autoencoder(config, seed=0)
         return likelihood.log_likelihood(model, some_images(9), 100, Stream(0))
 
     fast = estimate(precision)
