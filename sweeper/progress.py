@@ -81,12 +81,16 @@ class Progress:
             self._width = max(self._width, len(self.running))
 
     def seconds_left(self) -> float | None:
-        """From the mean duration so far, the time already spent, and how many run at once."""
+        """From the mean duration so far, the time already spent, and how many run at once.
+
+        None if that says nothing: before the first run ends, or once the last ones are overdue.
+        """
         if not self._finished_here:
             return None
         now, mean = time.monotonic(), self._busy_seconds / self._finished_here
-        spent = sum(min(now - since, mean) for since in self._since.values())
-        return max(0.0, self.left * mean - spent) / max(1, min(self._width, self.left))
+        to_go = [max(0.0, mean - (now - since)) for since in self._since.values()]
+        work = sum(to_go) + (self.left - len(to_go)) * mean
+        return work / min(self._width, self.left) if work > 0 and self.left else None
 
     def _count(self, outcome: Outcome) -> None:
         self.counts[outcome.status] += 1
