@@ -42,6 +42,7 @@ def _inapplicable(dataset: str, network: str, prior: str) -> frozenset[str]:
         "channels": network == "conv",
         "prior_options": ":" in prior,
         "components": prior in ("mog", "vamp", "pseudo_inputs"),
+        "mog_init_std": prior == "mog",
         "pseudo_dim pseudo_std pseudo_centres": prior == "pseudo_inputs",
     }
     return frozenset(" ".join(names for names, holds in applies.items() if not holds).split())
@@ -87,6 +88,9 @@ class SharedConfig(BaseModel):
         default_factory=dict, description="Arguments of your own prior"
     )
     components: int = Field(100, ge=1, le=5000, description="Gaussians in a mixture prior")
+    mog_init_std: float = Field(
+        1.0, gt=0, description="Standard deviation of the mog prior's means before training"
+    )
     pseudo_dim: int = Field(50, ge=1, le=1024, description="Dimensions of a pseudo-input")
     pseudo_std: float = Field(
         0.0, ge=0, description="Noise added to the pseudo-inputs at each training pass"

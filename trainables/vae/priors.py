@@ -48,7 +48,8 @@ class MixturePrior(Prior):
 
     def __init__(self, config: SharedConfig, pixels: int, stream: Stream) -> None:
         super().__init__()
-        self.mean = nn.Parameter(stream.normal(config.components, config.latent_dim))
+        draws = stream.normal(config.components, config.latent_dim)
+        self.mean = nn.Parameter(config.mog_init_std * draws)
         self.log_variance = nn.Parameter(torch.zeros_like(self.mean))
 
     def components(self, network: Network, weights: Weights, noise: Tensor | None) -> Gaussian:

@@ -32,6 +32,7 @@ def test_inapplicable_parameters_have_no_effect(each_prior):
     others = {"components": 9, "pseudo_dim": 9, "pseudo_std": 0.9, "pseudo_centres": "fixed"}
     others |= {"hidden_dim": 9, "channels": 3, "image_size": 4, "ink": "dark", "min_class_size": 99}
     others |= {"data_digest": "0" * 12, "network_options": {"a": 1}, "prior_options": {"a": 1}}
+    others |= {"mog_init_std": 0.1}
     if "pseudo_centres" in each_prior:
         others["pseudo_centres"] = "learnt"
     before = Vae(each_prior, 0).step()

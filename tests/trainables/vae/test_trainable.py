@@ -122,6 +122,12 @@ def test_a_sampled_prior_is_drawn_for_each_training_pass_but_not_for_evaluation(
     assert run.evaluate() == MamlVae(config, 0).evaluate()
 
 
+@pytest.mark.parametrize("std", [0.1, 1])
+def test_the_mixtures_means_start_as_wide_as_asked(small, std):
+    config = small | {"prior": "mog", "components": 2000, "mog_init_std": std}
+    assert Vae(config, 0).model.prior.mean.std().item() == pytest.approx(std, rel=0.05)
+
+
 def test_bernoulli_pixels_are_inked_in_proportion():
     ink = torch.tensor([0, 51, 255], dtype=torch.uint8).expand(20_000, 3)
     shares = epochs.binarize(ink, "bernoulli", Stream(0)).float().mean(0)
