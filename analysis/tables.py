@@ -266,4 +266,6 @@ def _legend(best_per: list[str], entries: list[Cell], level: float) -> str:
         legend += " among cells with no diverged seed"
     if any(entry.mark == "tied" for entry in entries):
         legend += f". †: not distinguishable from it (t-test, Holm, {percent(1 - level)})"
+        if any(entry.mark and entry.numbers and entry.numbers["n"] == 1 for entry in entries):
+            legend += ", or not tested, for lack of a second seed"
     return f"{legend}."

@@ -55,6 +55,13 @@ def test_cells_and_caption(plain):
     assert "mean ± 95% Student-t interval over n = 3 seeds" in text
 
 
+@pytest.mark.parametrize(("poor", "is_tested"), [([1.0], False), ([1.0, 8.0], True)])
+def test_a_dagger_on_one_seed_is_not_passed_off_as_a_test(plain, poor, is_tested):
+    result = table(plain({"best": [9.0, 9.2], "poor": poor}), "score", maximize="score")
+    assert marks(result)["poor"] == "tied"
+    assert ("not tested" not in render(result, "markdown")) == is_tested
+
+
 def test_direction_is_declared_not_guessed(plain):
     runs = plain(SCORES).rename(columns={"score": "loss"})
     assert not any(marks(table(runs, "loss")).values())
