@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
-from analysis import columns, search_record
+from analysis import columns, new_parameters, search_record
 from analysis.folder import (
     HISTORY,
     MANIFEST,
@@ -157,10 +157,13 @@ def results_table(folder: SweepFolder) -> pa.Table:
         for record in records:
             roles |= dict.fromkeys(record.metrics, "metric")
             roles |= dict.fromkeys(record.params, "parameter")
+    gained = new_parameters.read(folder)
+    table = new_parameters.filled_in(columns.stack(tables), gained)
+    roles |= dict.fromkeys(gained, "parameter")
     ordered = {name: role for name, (role, _) in _FIXED.items()}
     for wanted in ("parameter", "metric"):
         ordered |= {name: role for name, role in roles.items() if role == wanted}
-    table = _in_plan_order(folder, columns.stack(tables).select(list(ordered)), "run_id")
+    table = _in_plan_order(folder, table.select(list(ordered)), "run_id")
     if manifest.get("searches"):
         table = _with_current_phases(folder, manifest, table)
     return _described(table, ordered, manifest)

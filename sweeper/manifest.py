@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from analysis import columns, record
+from analysis import columns, new_parameters, record
 from analysis import folder as paths
 from analysis.folder import SweepFolder
 from search_spaces import Spec
@@ -20,7 +20,13 @@ from sweeper.planning import Plan
 from trainables.builtin import BUILTINS
 
 _OUR_NAMES = {paths.RESULTS, paths.HISTORY, paths.PLAN, paths.RUNS, paths.LOGS}
-_OUR_NAMES |= {paths.CHECKPOINTS, paths.WEIGHTS, paths.PICTURES, paths.SEARCHES}
+_OUR_NAMES |= {
+    paths.CHECKPOINTS,
+    paths.WEIGHTS,
+    paths.PICTURES,
+    paths.SEARCHES,
+    paths.NEW_PARAMETERS,
+}
 
 
 def read(folder: SweepFolder) -> dict[str, Any] | None:
@@ -130,8 +136,7 @@ def differences(
 def _changed_defaults(plan: Plan, runs: list[Run], done: pa.Table) -> Iterator[str]:
     """A run's id leaves out defaults, so a changed one shows only in the stored values."""
     today = [run.params for run in runs]
-    declared = {name: None for found in plan.declarations.values() for name in found.defaults}
-    for name in (name for name in declared if name in done.schema.names):
+    for name in (name for name in _with_defaults(plan) if name in done.schema.names):
         # Stacked, the two are typed alike, as they would be in the results.
         values = pa.table({name: columns.column([config.get(name) for config in today])})
         both = columns.stack([done.select([name]), values])[name].to_pylist()
@@ -139,6 +144,37 @@ def _changed_defaults(plan: Plan, runs: list[Run], done: pa.Table) -> Iterator[s
         for (was, new), count in pairs.items():
             if was is not None and was != new:
                 yield f"{count} finished runs have {name}={was}, but its default is now {new}"
+
+
+def record_new_parameters(
+    folder: SweepFolder, plan: Plan, runs: list[Run], results: pa.Table
+) -> list[str]:
+    """Give finished runs the defaults of parameters that are newer than they are, and say so."""
+    today = {run.run_id: run.params for run in runs}
+    lacking: dict[str, list[str]] = {}
+    for name in _with_defaults(plan):
+        run_ids = results["run_id"]
+        if name in results.schema.names:
+            run_ids = run_ids.filter(pc.is_null(results[name]))
+        for run_id in run_ids.to_pylist():
+            if today.get(run_id, {}).get(name) is not None:
+                lacking.setdefault(run_id, []).append(name)
+    gained: new_parameters.Values = {}
+    for run_id, names in lacking.items():
+        run = record.read_run(folder, run_id)
+        for name in names:
+            if run and name not in run.params:  # in the table, a value of None looks the same
+                gained.setdefault(name, {})[run_id] = today[run_id][name]
+    if gained:
+        new_parameters.add(folder, gained)
+    return [
+        f"{len(by_run)} finished runs are older than {name}, and count as having its default"
+        for name, by_run in gained.items()
+    ]
+
+
+def _with_defaults(plan: Plan) -> list[str]:
+    return list({name: None for found in plan.declarations.values() for name in found.defaults})
 
 
 def _flat(spec: dict[str, Any], search_by_key: bool) -> dict[str, Any]:

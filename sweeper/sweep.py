@@ -128,8 +128,9 @@ def _take_stock(
         settled.pop(run_id, None)
     if earlier is not None:
         manifest.refuse_clashes(plan, results)
-        for difference in manifest.differences(plan, runs, earlier, results):
-            say(f"note: {difference}")
+        notes = list(manifest.differences(plan, runs, earlier, results))
+        for note in notes + manifest.record_new_parameters(folder, plan, runs, results):
+            say(f"note: {note}")
         manifest.write(folder, plan, earlier, searches)
     if tuning:
         tuning.save()

@@ -85,6 +85,37 @@ def test_changed_code_and_defaults_are_reported_but_comments_are_not(capsys):
         analysis.summarize(analysis.load("out"), metric="y", by="a")
 
 
+def model_with(**defaults):
+    fields = ", ".join(f"{name}=(object, {value!r})" for name, value in defaults.items())
+    Path("model.py").write_text(
+        "import pydantic\n"
+        "def train(config, seed): return {'y': seed}\n"
+        f"train.Config = pydantic.create_model('Config', {fields})\n"
+    )
+    return "model.py:train"
+
+
+@pytest.mark.filterwarnings("ignore:.*versions of its code")
+@pytest.mark.parametrize(("default", "shown"), [(0.5, 0.5), (False, False), ([1, 2], "[1, 2]")])
+def test_runs_from_before_a_parameter_pool_with_the_later_seeds(capsys, default, shown):
+    older = run(trainable=model_with(a=1), seeds=2)["run_id"]
+    assert list(run(trainable=model_with(a=1, b=default), seeds=2)["b"]) == [shown] * 2
+    assert "2 finished runs are older than b" in capsys.readouterr().err
+    run(trainable="model.py:train", seeds=3)
+    assert "older" not in capsys.readouterr().err
+    stored = json.loads(Path("out/new_parameters.json").read_text())
+    assert stored == {"b": dict.fromkeys(older, default)}
+    assert list(pd.read_parquet("out/results.parquet")["b"]) == [shown] * 3
+    os.remove("out/results.parquet")
+    assert list(analysis.summarize(analysis.load("out"), metric="y")["n"]) == [3]
+
+
+def test_a_run_that_had_none_does_not_take_a_later_default():
+    run(trainable=model_with(a=None), seeds=1)
+    values = run(trainable=model_with(a=5), seeds=2)["a"]
+    assert pd.isna(values[0]) and values[1] == 5
+
+
 def test_failures_and_divergence_are_rows_and_spare_the_others():
     moods = ["fine", "raise", "memory", "exit", "nan"]
     rows = run(trainable="toys.py:moody", grid={"mood": moods}).set_index("mood")
