@@ -20,6 +20,7 @@ from sweeper.api import planned
 
 RESULTS = DOCS / "vae" / "results.csv"
 PRESETS = ("likelihoods", "rate_distortion")  # between them they hold the runs of the others
+FEW_SAMPLES = 100  # accepted where beta is not 1, since only the ELBO is published there
 PRECISIONS = ["bfloat16", "float32"]  # of a run made in both, the tables take the first
 KEYS = ["dataset", "network", "trainable", "prior", "beta"]
 ACCURACIES = [f"test_acc_{setting}" for setting in ("5w1s", "5w5s", "20w1s", "20w5s")]
@@ -36,10 +37,12 @@ PAPER_MARK = {"marker": "x", "color": "#D55E00", "zorder": 3, "label": "the pape
 def study() -> pd.DataFrame:
     """Every run that the presets ask for, in either precision."""
     rows = []
-    for preset, precision in itertools.product(PRESETS, PRECISIONS):
-        with planned(preset, {"precision": precision}) as plan:
+    variants = [{}, {"iwae_samples": FEW_SAMPLES}]
+    for variant, preset, precision in itertools.product(variants, PRESETS, PRECISIONS):
+        with planned(preset, variant | {"precision": precision}) as plan:
             rows += [run._asdict() | run.params for run in plan.runs]
-    return pd.DataFrame(rows)[["run_id", *KEYS, "precision", "seed"]].drop_duplicates()
+    runs = pd.DataFrame(rows).query("beta != 1 or iwae_samples != @FEW_SAMPLES")
+    return runs[["run_id", *KEYS, "precision", "iwae_samples", "seed"]].drop_duplicates()
 
 
 def add(folders: list[str]) -> None:
@@ -130,9 +133,11 @@ def claim(runs: pd.DataFrame, metrics: list[str], by: str, favourite: str) -> st
         for row in found.to_dict("records")
     ]
     header = [*within, "against", "metric", "seeds", "difference", "95% interval", "p", "p (Holm)"]
+    untested = found["p"].isna().sum()
+    caveat = f" With one seed, {untested} of them allow no test." if untested else ""
     return (
         f"**{verdict(wins, losses)}.** `{favourite}` has the better mean in {better.sum()} of "
-        f"{len(found)} comparisons. It is shown to be better in {wins.sum()} and worse in "
+        f"{len(found)} comparisons.{caveat} It is shown to be better in {wins.sum()} and worse in "
         f"{losses.sum()}.\n\n{markdown(header, rows, len(within) + 2)}"
     )
 
@@ -146,13 +151,24 @@ def seeds_beside_the_paper(runs: pd.DataFrame, metric: str) -> Figure:
     return figure
 
 
+def beta_sweep(runs: pd.DataFrame) -> pd.DataFrame:
+    """The runs of the dense VAEs that have been trained at several betas."""
+    runs = runs[(runs["trainable"] == "vae") & (runs["network"] == "dense")]
+    return runs[runs.groupby(["dataset", "prior"], observed=True)["beta"].transform("nunique") > 1]
+
+
+def elbo_by_beta(runs: pd.DataFrame) -> str:
+    rows = "dataset,beta"
+    elbos = analysis.table(runs, "test_neg_elbo", rows, "prior", digits=2, best_per=rows)
+    return analysis.render(elbos, "markdown")
+
+
 def plots(runs: pd.DataFrame) -> str:
     figures = {}
     for dataset, own in runs.groupby("dataset", observed=True):
         for metric in ("test_nll", "test_acc_5w1s")[: 1 + (dataset == "omniglot")]:
             figures[f"{dataset}_{metric}"] = seeds_beside_the_paper(own[own["beta"] == 1], metric)
-        own = own[(own["trainable"] == "vae") & (own["network"] == "dense")]
-        if own["beta"].nunique() > 1:
+        if len(own := beta_sweep(own)):
             elbo = analysis.plot_parameter(own, "test_neg_elbo", "beta", "prior")
             curve = analysis.plot_tradeoff(
                 own, "test_distortion", "test_rate", "prior", along="beta"
@@ -191,6 +207,7 @@ def main() -> None:
         "prior": claim(elbo, ["test_nll"], "prior", "pseudo_inputs"),
         "prior, few-shot": claim(omniglot, ACCURACIES[:1], "prior", "pseudo_inputs"),
         "maml": claim(omniglot, ACCURACIES, "trainable", "maml_vae"),
+        "beta": elbo_by_beta(beta_sweep(runs)),
         "plots": plots(runs),
         "not run": not_run(runs),
     }

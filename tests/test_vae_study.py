@@ -51,6 +51,11 @@ def test_the_page_has_scipys_paired_tests_of_the_committed_results():
         assert f"| omniglot | dense | vae | {rival} | test_nll | {len(pairs)} | {numbers} |" in page
 
 
+def test_every_published_likelihood_rests_on_the_papers_5000_samples():
+    for runs in (vae_study.study(), pd.read_csv(vae_study.RESULTS)):
+        assert set(runs.query("beta == 1")["iwae_samples"]) == {5000}
+
+
 def test_a_plot_marks_each_row_with_its_own_published_figure():
     runs = vae_study.stored().query("dataset == 'omniglot' and beta == 1")
     (axes,) = vae_study.seeds_beside_the_paper(runs, "test_nll").axes
