@@ -1,4 +1,4 @@
-"""Write the tables and plots of docs/reproduction.md and the README from docs/vae/results.csv.
+"""Write the tables and plots of docs/reproduction.md from docs/vae/results.csv.
 
 python -m benchmarks.vae_study [SWEEP_FOLDER...] [--tests]
 
@@ -24,8 +24,9 @@ from trainables.vae.metrics import LABELS
 RESULTS = DOCS / "vae" / "results.csv"
 PRESETS = ("likelihoods", "rate_distortion")  # between them they hold the runs of the others
 FEW_SAMPLES = 100  # accepted where beta is not 1, since only the ELBO is published there
-PRECISIONS = ["bfloat16", "float32"]  # of a run made in both, the tables take the first
+PRECISIONS = ["bfloat16", "float32"]
 KEYS = ["dataset", "network", "trainable", "prior", "beta"]
+ORIGIN = ["precision", "code_hash"]  # Runs that differ in these are neither pooled nor tested.
 ACCURACIES = [f"test_acc_{setting}" for setting in ("5w1s", "5w5s", "20w1s", "20w5s")]
 METRICS = ["test_nll", "test_neg_elbo", "test_rate", "test_distortion", *ACCURACIES]
 ABOUT = ["val_nll", "val_acc_5w1s", "best_epoch", "steps", "device", "code_hash", "versions"]
@@ -33,7 +34,7 @@ DIRECTIONS = {"test_nll": "min", "test_neg_elbo": "min"} | dict.fromkeys(ACCURAC
 NLL_ALLOWANCE = {"omniglot": 1.5, "quickdraw": 3.0}  # nats above the paper's
 ACCURACY_ALLOWANCE = 3.0  # points below
 ALPHA = 0.05
-PAPER_MARK = {"marker": "x", "color": "#D55E00", "zorder": 3, "label": "the paper's mean"}
+PAPER_MARK = {"marker": "x", "color": "black", "zorder": 3, "label": "the paper's mean"}
 
 
 class Claim(NamedTuple):
@@ -59,19 +60,27 @@ def add(folders: list[str]) -> None:
     found = analysis.load(*folders).query("status != 'failed'")
     found = found.reindex(columns=["run_id", "status", *METRICS, *ABOUT])
     if RESULTS.exists():
-        found = pd.concat([pd.read_csv(RESULTS)[found.columns], found]).drop_duplicates("run_id")
+        found = pd.concat([found, pd.read_csv(RESULTS)[found.columns]]).drop_duplicates("run_id")
     study().merge(found).to_csv(RESULTS, index=False, float_format="%.7g")
 
 
 def stored() -> pd.DataFrame:
-    runs = pd.read_csv(RESULTS).sort_values("precision", kind="stable")
-    runs = runs.drop_duplicates([*KEYS, "seed"]).sort_index()[[*KEYS, "seed", "status", *METRICS]]
-    runs = runs.astype({"beta": float})
+    runs = pd.read_csv(RESULTS, dtype={"beta": float, "code_hash": str})
+    runs = runs[[*KEYS, *ORIGIN, "seed", "status", *METRICS]]
     for key in KEYS[:-1]:
         runs[key] = pd.Categorical(runs[key], study()[key].unique())
-    roles = dict.fromkeys(KEYS, "parameter") | dict.fromkeys(METRICS, "metric")
-    runs.attrs["sweeper"] = {"roles": roles, "directions": DIRECTIONS, "labels": LABELS}
+    roles = dict.fromkeys([*KEYS, "precision"], "parameter") | dict.fromkeys(METRICS, "metric")
+    labels = LABELS | {"precision": "Precision", "code_hash": "Code"}
+    runs.attrs["sweeper"] = {"roles": roles, "directions": DIRECTIONS, "labels": labels}
     return runs
+
+
+def largest_groups(runs: pd.DataFrame) -> pd.DataFrame:
+    """Of each configuration, the runs of the precision and code that have the most seeds."""
+    seeds = runs.groupby([*KEYS, *ORIGIN], observed=True)["seed"].transform("size")
+    first = runs.assign(seeds=seeds).sort_values("seeds", ascending=False, kind="stable")
+    origin = first.groupby(KEYS, observed=True)[ORIGIN].transform("first").reindex(runs.index)
+    return runs[(runs[ORIGIN] == origin).all(axis=1)]
 
 
 def our_models(table: pd.DataFrame) -> pd.DataFrame:
@@ -79,12 +88,10 @@ def our_models(table: pd.DataFrame) -> pd.DataFrame:
     return table[table.index.get_level_values(-1) != ""]
 
 
-def beside_the_paper(runs: pd.DataFrame, metrics: list[str], rows: str, cols: str | None) -> str:
-    contests = "dataset,network,trainable" if cols else "network"
-    options = {"digits": 2, "best_per": contests, "reference": "vae_paper"}
-    return analysis.render(
-        our_models(analysis.table(runs, metrics, rows, cols, **options)), "markdown"
-    )
+def beside_the_paper(runs: pd.DataFrame, metrics: list[str]) -> str:
+    rows = ["network", "trainable", "prior", *ORIGIN]
+    options = {"digits": 2, "best_per": rows, "reference": "vae_paper"}
+    return analysis.render(our_models(analysis.table(runs, metrics, rows, **options)), "markdown")
 
 
 def with_the_paper(runs: pd.DataFrame, metrics: list[str]) -> pd.DataFrame:
@@ -132,7 +139,7 @@ def verdict(shown_better: pd.Series, shown_worse: pd.Series) -> str:
 
 def claim(runs: pd.DataFrame, metrics: list[str], by: str, favourite: str) -> Claim:
     """Paired tests of `favourite` against the other values of `by`, and what they amount to."""
-    within = [key for key in KEYS[:-1] if key != by]
+    within = [key for key in [*KEYS[:-1], *ORIGIN] if key != by]
     rivals = runs.groupby(within, observed=True)[by]
     runs = runs[rivals.transform(lambda values: {favourite} < set(values)).astype(bool)]
     found = analysis.compare(runs, metrics, by, favourite, within=within, test="paired")
@@ -170,37 +177,26 @@ def seeds_beside_the_paper(runs: pd.DataFrame, metric: str) -> Figure:
     return figure
 
 
-def beta_sweep(runs: pd.DataFrame) -> pd.DataFrame:
-    """The runs of the dense VAEs that have been trained at several betas."""
-    runs = runs[(runs["trainable"] == "vae") & (runs["network"] == "dense")]
-    return runs[runs.groupby(["dataset", "prior"], observed=True)["beta"].transform("nunique") > 1]
-
-
 def elbo_by_beta(runs: pd.DataFrame) -> str:
-    rows = "dataset,beta"
+    rows = ",".join(["dataset", *ORIGIN, "beta"])
     elbos = analysis.table(runs, "test_neg_elbo", rows, "prior", digits=2, best_per=rows)
     return analysis.render(elbos, "markdown")
 
 
 def plots(runs: pd.DataFrame) -> str:
-    figures = {}
-    for dataset, own in runs.groupby("dataset", observed=True):
-        for metric in ("test_nll", "test_acc_5w1s")[: 1 + (dataset == "omniglot")]:
-            figures[f"{dataset}_{metric}"] = seeds_beside_the_paper(own[own["beta"] == 1], metric)
-        if len(own := beta_sweep(own)):
-            elbo = analysis.plot_parameter(own, "test_neg_elbo", "beta", "prior")
-            curve = analysis.plot_tradeoff(
-                own, "test_distortion", "test_rate", "prior", along="beta"
-            )
-            figures |= {f"{dataset}_beta": elbo, f"{dataset}_rate_distortion": curve}
-    for name, figure in figures.items():
-        figure.savefig(DOCS / "vae" / f"{name}.png", dpi=DPI)
-    return "\n".join(f"![{name.replace('_', ' ')}](vae/{name}.png)" for name in figures)
+    links = []
+    for metric in ("test_nll", "test_acc_5w1s"):
+        seeds_beside_the_paper(runs, metric).savefig(
+            DOCS / "vae" / f"omniglot_{metric}.png", dpi=DPI
+        )
+        links.append(f"![{LABELS[metric]}, seed by seed](vae/omniglot_{metric}.png)")
+    return "\n".join(links)
 
 
 def coverage(runs: pd.DataFrame) -> str:
     wanted = study()[[*KEYS, "seed"]].drop_duplicates()
-    return f"{len(wanted.merge(runs[[*KEYS, 'seed']]))} of the study's {len(wanted)} runs are done."
+    done = wanted.merge(runs[[*KEYS, "seed"]].drop_duplicates())
+    return f"{len(done)} of the study's {len(wanted)} runs are done."
 
 
 def main() -> None:
@@ -212,38 +208,31 @@ def main() -> None:
         add(args.folders)
     runs = stored()
     elbo = runs[runs["beta"] == 1]
-    omniglot = elbo[elbo["dataset"] == "omniglot"]
     claims = {
         "Pseudo-inputs is the best prior by NLL": claim(
             elbo, ["test_nll"], "prior", "pseudo_inputs"
         ),
         "It is the best at 5 ways and 1 shot": claim(
-            omniglot, ACCURACIES[:1], "prior", "pseudo_inputs"
+            elbo, ACCURACIES[:1], "prior", "pseudo_inputs"
         ),
-        "MAML gives better few-shot accuracy": claim(omniglot, ACCURACIES, "trainable", "maml_vae"),
+        "MAML is better at 5 ways and 1 shot": claim(elbo, ACCURACIES[:1], "trainable", "maml_vae"),
     }
     lines = [coverage(runs), *(f"\n{name}:\n{found.verdict}" for name, found in claims.items())]
     print(*lines, sep="\n")
     if args.tests:
         print(*(f"\n{found.tests}" for found in claims.values()), sep="\n")
+    shown = largest_groups(elbo)
+    omniglot, quickdraw = (shown[shown["dataset"] == name] for name in ("omniglot", "quickdraw"))
     parts = {
         "verdicts": "\n".join(["```", "$ python -m benchmarks.vae_study", *lines, "```"]),
-        "likelihoods": beside_the_paper(elbo, ["test_nll"], "dataset,network,prior", "trainable"),
-        "few-shot": beside_the_paper(omniglot, ACCURACIES, "network,trainable,prior", None),
-        "targets": targets(elbo),
-        "beta": elbo_by_beta(beta_sweep(runs)),
-        "plots": plots(runs),
+        "omniglot": beside_the_paper(omniglot, ["test_nll", "test_acc_5w1s"]),
+        "few-shot": beside_the_paper(omniglot, ACCURACIES[1:]),
+        "quickdraw": beside_the_paper(quickdraw, ["test_nll", "test_acc_5w1s", "test_acc_5w5s"]),
+        "targets": targets(shown),
+        "beta": elbo_by_beta(largest_groups(runs[runs["beta"] != 1])),
+        "plots": plots(omniglot),
     }
     fill("reproduction.md", parts)
-    headline = analysis.table(
-        omniglot[omniglot["network"] == "dense"],
-        "test_nll,test_acc_5w1s",
-        "trainable,prior",
-        digits=1,
-        best_per="trainable",
-        reference="vae_paper",
-    )
-    fill("../README.md", {"headline": analysis.render(our_models(headline), "markdown")})
 
 
 if __name__ == "__main__":

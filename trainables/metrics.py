@@ -15,11 +15,20 @@ class RunFailed(Exception):
 
 
 class Outcome(Metrics):
-    """Final metrics, with the history that replaces the provisional steps of a generator."""
+    """Final metrics, with the history that replaces the provisional steps of a generator.
 
-    def __init__(self, metrics: Metrics, history: list[Metrics], warnings: list[str]) -> None:
+    `taken_over` is as a `Training`'s.
+    """
+
+    def __init__(
+        self,
+        metrics: Metrics,
+        history: list[Metrics],
+        warnings: list[str],
+        taken_over: float | None = None,
+    ) -> None:
         super().__init__(metrics)
-        self.history, self.warnings = history, warnings
+        self.history, self.warnings, self.taken_over = history, warnings, taken_over
 
 
 def plain_metrics(reported: Any, source: str, prefix: str = "") -> Metrics:

@@ -1,25 +1,26 @@
-# Does MAML help a VAE to classify 8 x 8 digits? Four priors, a few minutes, no download
+# Do learnt priors give a VAE a better likelihood on 8 x 8 digits? Three minutes, no download
 name: quickstart
 trainable: [vae, maml_vae]
 params:
   dataset: digits
   hidden_dim: 64
-  latent_dim: 8
+  latent_dim: 16
   components: 20
+  mog_init_std: 0.3
   lr: 5e-3
   inner_lr: 0.01
-  max_epochs: 100
+  max_epochs: 60
   warmup_epochs: 10
-  patience: 15
-  iwae_samples: 500
-  few_shot_tasks: 500
+  iwae_samples: 200
+  both_nlls: false
+  few_shot_tasks: 200
 grid:
   prior: [standard, mog, vamp, pseudo_inputs]
-seeds: 3
+seeds: 9  # the fewest with which ranks can settle six comparisons
+stack: 9  # A configuration's seeds train as one model, which is quicker.
 decide:
-  metric: test_acc_5w1s
-  by: trainable
-  baseline: vae
-  within: [prior]
+  metric: test_nll
+  by: prior
+  baseline: standard
+  within: [trainable]
   max_seeds: 9
-  assume: normal  # t-tests can end at three seeds. The default would take nine here.

@@ -69,7 +69,7 @@ def test_convolutions_are_float32_and_gradients_repeat():
         assert all(map(gradients[0].equal, gradients))
         print(cuda.settings())
     """
-    assert run(program) == "TF32 off, deterministic"
+    assert run(program) == "TF32 off, may vary"
 
 
 def test_cards_that_were_hidden_for_a_while_can_be_used_afterwards():

@@ -41,7 +41,7 @@ def on_the_gpu(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(context.PREPARED_VARIABLE, str(folder))
         patch.setenv(context.DEVICE_VARIABLE, "cuda")
-        with cuda.exact():
+        with cuda.set_up_for_now(exact=True):
             yield
 
 

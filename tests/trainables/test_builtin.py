@@ -23,7 +23,8 @@ def test_kept_weights_give_the_final_metrics_again(monkeypatch, name):
     list(iter(trained.step, None))
     fresh.load_weights(archive.loads(archive.dumps(trained.weights())))
     final = trained.evaluate()
-    assert fresh.evaluate() == {k: final[k] for k in final.keys() - {"best_epoch", "iterations"}}
+    of_training = {"best_epoch", "still_improving", "iterations"}
+    assert fresh.evaluate() == {k: final[k] for k in final.keys() - of_training}
 
 
 PRELOADED = """

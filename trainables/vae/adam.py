@@ -19,11 +19,19 @@ _adam: Any = functools.partial(adam, amsgrad=False, maximize=False, **_DEFAULTS)
 
 
 class Adam:
-    """Adam with torch's default constants, over these parameters and with this learning rate."""
+    """Adam with torch's default constants, over these parameters and with this learning rate.
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
+    With `halves`, each tensor's gradient is first scaled to length 1, as in the VampPrior code.
+    It has an entry for each parameter: the axis along which that holds two tensors, or None.
+    """
+
+    lead = 0  # the axes of runs before a parameter's own
+
+    def __init__(
+        self, parameters: Iterable[Tensor], lr: float, halves: Sequence[int | None] = ()
+    ) -> None:
         self.parameters = list(parameters)
-        self.lr = lr
+        self.lr, self.halves = lr, halves
         self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.squares = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.steps = [each.new_zeros((), dtype=torch.float32) for each in self.parameters]
@@ -34,6 +42,8 @@ class Adam:
         """Take one step down the gradient of the scalar `loss`."""
         found = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         with torch.no_grad():
+            if self.halves:
+                found = tuple(map(self._normalised, found, self.halves))
             self._descend([part.contiguous() for part in found])
 
     def state_dict(self) -> dict[str, Any]:
@@ -45,6 +55,13 @@ class Adam:
         saved = [state["steps"]] * len(self.steps) + [*state["means"], *state["squares"]]
         for own, value in zip([*self.steps, *self.means, *self.squares], saved, strict=True):
             own.copy_(value)
+
+    def _normalised(self, gradient: Tensor, axis: int | None) -> Tensor:
+        runs = gradient.shape[: self.lead]
+        before, parts = (1, 1) if axis is None else (gradient.shape[self.lead : axis].numel(), 2)
+        tensors = gradient.reshape(*runs, before, parts, -1)
+        lengths = tensors.norm(dim=-1, keepdim=True).norm(dim=-3, keepdim=True)
+        return (tensors / (lengths + 1e-7)).reshape(gradient.shape)
 
     def _descend(self, gradients: list[Tensor]) -> None:
         self._update([self.parameters, gradients, self.means, self.squares], self.steps, self.lr)
@@ -59,11 +76,13 @@ class StackedAdam(Adam):
     It takes over the state of the runs' own optimisers, `members`, and leaves them views of it.
     """
 
+    lead = 1
+
     def __init__(
         self, parameters: Iterable[Tensor], lr: Number, members: Sequence[Adam], is_level: bool
     ) -> None:
         """`is_level` says whether all members have taken the same number of steps."""
-        super().__init__(parameters, 1 if isinstance(lr, Tensor) else lr)
+        super().__init__(parameters, 1 if isinstance(lr, Tensor) else lr, members[0].halves)
         # torch takes one learning rate. With several, it writes unit steps, which are then scaled.
         self.lrs = lr if isinstance(lr, Tensor) else None
         self.unit_steps = [torch.zeros_like(p) for p in self.parameters if self.lrs is not None]

@@ -1,4 +1,4 @@
-"""Checks of a user's network and prior, for mistakes that would give plausible wrong numbers."""
+"""Checks of a user's own modules, for mistakes that would give plausible wrong numbers."""
 
 import copy
 import logging
@@ -11,7 +11,10 @@ import torch
 from torch import Tensor
 
 from sweeper_common.errors import InputError
+from trainables.datasets.images import prepared
 from trainables.vae.adam import Adam
+from trainables.vae.custom import CustomLikelihood
+from trainables.vae.likelihoods import intensities
 from trainables.vae.model import Autoencoder, Batch
 from trainables.vae.parameters import Parameters
 from trainables.vae.streams import Stream
@@ -22,20 +25,22 @@ TOLERANCE = 0.05  # nats by which a prior's log-integral may be off, besides 5 s
 _BEYOND_CHANCE = 15
 
 
-def try_out(config: Parameters) -> None:
-    """Raise `InputError` if the user's network or prior fails on a few images, or is no density."""
+def try_out(config: Parameters, data: Callable[[], Path | None]) -> None:
+    """Raise `InputError` if one of the user's modules fails on a few images, or is no density.
+
+    `data` gives the prepared file, which only a custom likelihood is tried on.
+    """
     try:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
-            _check(config)
+            _check(config, data)
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         ours = (str(Path(__file__).parent.parent), str(Path(torch.__file__).parent))
         places = [f" ({f.filename}:{f.lineno})" for f in frames if not f.filename.startswith(ours)]
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
         raise InputError(
-            f"network {config.network} with prior {config.prior} fails on a trial batch: "
-            f"{kind}{error}{''.join(places[-1:])}"
+            f"{config.described()} fails on a trial batch: {kind}{error}{''.join(places[-1:])}"
         ) from error
 
 
@@ -44,7 +49,7 @@ def trial_batch(config: Parameters) -> Batch:
     stream = Stream(0)
     shades = stream.uniform(3, config.pixels)
     images = shades < 0.2 if config.likelihood == "bernoulli" else (256 * shades).byte()
-    return Batch(images, stream.normal(3, config.latent_dim))
+    return Batch(shades if config.has_vectors else images, stream.normal(3, config.latent_dim))
 
 
 def check_rate(prior: str, rate: float, images: int) -> None:
@@ -56,8 +61,14 @@ def check_rate(prior: str, rate: float, images: int) -> None:
         )
 
 
-def _check(config: Parameters) -> None:
+def _check(config: Parameters, data: Callable[[], Path | None]) -> None:
     model, batch = Autoencoder(config, seed=0), trial_batch(config)
+    if isinstance(model.likelihood, CustomLikelihood):
+        support = model.likelihood.distribution(model.decode(batch.noise[:1])).support
+        for split in prepared.read(data()).values():
+            parts = map(intensities, torch.tensor(split.ink).split(1000))
+            if support is not None and not all(support.check(part).all() for part in parts):
+                raise InputError(f"the data has values outside the likelihood's support, {support}")
     together = model(batch).loss(1)
     # The third image is exchanged, which must not affect the first two.
     changed = model(Batch(batch.images[[0, 1, 0]], batch.noise[[0, 1, 0]])).loss(1)

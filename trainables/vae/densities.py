@@ -39,19 +39,21 @@ def _log_normal(exponents: Tensor) -> Tensor:
 
 
 class Mixture:
-    """An equally weighted mixture of diagonal Gaussians, given as (..., components, d).
+    """A mixture of diagonal Gaussians, given as (..., components, d).
 
-    A component's log-density is linear in (z², z), so scoring is one matrix product and no (points,
-    components, d) array is formed.
+    Its weights are equal, or the softmax of `logits`. A component's log-density is linear in
+    (z², z), so scoring is one matrix product and no (points, components, d) array is formed.
     """
 
-    def __init__(self, components: Gaussian) -> None:
+    def __init__(self, components: Gaussian, logits: Tensor | None = None) -> None:
         mean, log_variance = components
         precision = (-log_variance).exp()
         pull = mean * precision
         self.slopes = torch.cat([precision, pull], -1).mT
         self.offsets = _log_normal(torch.addcmul(log_variance, mean, pull))
         self.log_weight = -math.log(mean.shape[-2])
+        if logits is not None:
+            self.offsets, self.log_weight = self.offsets + logits.log_softmax(-1), 0
 
     def log_density(self, z: Tensor) -> Tensor:
         """Return the log-density at (..., points, d), as (..., points)."""
@@ -62,9 +64,9 @@ class Mixture:
         return shares.sum(-1).log() + (top.squeeze(-1) + self.log_weight)
 
 
-def log_density_of(components: Gaussian | None) -> LogDensity:
+def log_density_of(components: Gaussian | None, logits: Tensor | None = None) -> LogDensity:
     """Return the log-density function of the components' mixture, or for None that of N(0, I)."""
-    return standard_log_density if components is None else Mixture(components).log_density
+    return standard_log_density if components is None else Mixture(components, logits).log_density
 
 
 def bernoulli_log_likelihood(logits: Tensor, images: Tensor) -> Tensor:

@@ -35,7 +35,11 @@ def evaluate(model: Autoencoder, feed: Feed) -> list[dict[str, float]]:
         parts = feed.shared(images).split(2000, -2)
         means = torch.cat([model.posterior_of(part).mean for part in parts], -2)
         sizes = feed.images.splits[split].sizes
-        scores = few_shot.accuracies(means, sizes, config.few_shot_tasks)
+        pixels = model.likelihood.inputs(feed.shared(images) if config.has_vectors else images)
+        pixels = pixels.reshape(-1, *images.shape)[0]  # The runs of a stack have the same.
+        scores = few_shot.accuracies(means, pixels.float(), sizes, config.few_shot_tasks)
+        if config.is_discrete and not feed.images.splits[split].is_padded:
+            scores["bits_per_dim"] = metrics[f"{split}_nll"] / (config.pixels * math.log(2))
         metrics |= {f"{split}_{name}": value for name, value in scores.items()}
         metrics[f"{split}_nll_{own}"] = metrics[f"{split}_nll"]
         if second:
@@ -65,8 +69,11 @@ def _second_feed(
     settings = config.adapted(smallest)
     lrs = [each.adapt_lr for each in feed.configs]  # type: ignore[attr-defined]
     if None in lrs:
-        data = list(feed_of(Maml(settings)).held_out("val"))
-        tried = [epochs.mean_terms(model, Maml(settings, lr), data, beta) for lr in ADAPT_LRS]
+        tasks = feed_of(Maml(settings))
+        data, shares = list(tasks.held_out("val")), tasks.shares["val"]
+        tried = [
+            epochs.mean_terms(model, Maml(settings, lr), data, beta, shares) for lr in ADAPT_LRS
+        ]
         losses = torch.stack([terms.loss(beta) for terms in tried], -1).nan_to_num(math.inf)
         best = [ADAPT_LRS[index] for index in losses.argmin(-1).view(-1).tolist()]
         lrs = [found if given is None else given for given, found in zip(lrs, best, strict=True)]
@@ -77,10 +84,14 @@ def _second_feed(
 def _mean_nll(model: Autoencoder, feed: Feed, split: str, beta: Number) -> Tensor:
     config, stream = feed.configs[0], feed.stream("importance", split)
     samples = min(config.iwae_samples, config.val_iwae_samples if split == "val" else math.inf)
-    groups = feed.scheme.scored(model, feed.held_out(split), beta)
+    groups, shares = feed.scheme.scored(model, feed.held_out(split), beta), feed.shares[split]
+    # A part that an earlier version saved without weights must not be taken for a weighted one.
+    kind = type(feed.scheme).__name__ + ("" if shares is None else ", weighted")
 
-    def score(part: Scored) -> dict[str, Any]:
+    def score(part: Scored, index: int) -> dict[str, Any]:
         found = [log_likelihood(scorer, images, int(samples), stream) for scorer, images in part]
+        if shares is not None:
+            found = [each * shares[at] for at, each in enumerate(found, index * GROUPS_IN_A_PART)]
         total = sum(each.sum(-1).double() for each in found)
         state = stream.generator.get_state() if isinstance(stream, Stream) else None
         return {"total": total, "images": sum(each.shape[-1] for each in found), "stream": state}
@@ -89,10 +100,10 @@ def _mean_nll(model: Autoencoder, feed: Feed, split: str, beta: Number) -> Tenso
     for index, first in enumerate(groups):
         part = itertools.chain([first], itertools.islice(groups, GROUPS_IN_A_PART - 1))
         if not isinstance(stream, Stream):
-            parts.append(score(part))
+            parts.append(score(part, index))
             continue
-        name = f"{split}_nll/{type(feed.scheme).__name__}/{stream.device}/{index}"
-        parts.append(saved_part(name, functools.partial(score, part)))
+        name = f"{split}_nll/{kind}/{stream.device}/{index}"
+        parts.append(saved_part(name, functools.partial(score, part, index)))
         collections.deque(part, maxlen=0)  # A part that was saved has not consumed its groups.
         stream.generator.set_state(parts[-1]["stream"])
     total = torch.stack([part["total"].to(feed.images.device) for part in parts]).sum(0)

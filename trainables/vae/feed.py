@@ -62,7 +62,11 @@ class Feed:
         self.configs, self.seeds = [config for config, _ in runs], [seed for _, seed in runs]
         self.noise_dim = scheme.draws * self.configs[0].latent_dim
         self.orders = {split: images.order(scheme, split) for split in images.held_out}
-        self.sampler = scheme.sampler(images.splits["train"].sizes, images.device)
+        self.shares = {
+            split: scheme.shares(images.splits[split].sizes, order)
+            for split, order in self.orders.items()
+        }
+        self.sampler = scheme.training_sampler(images.splits["train"].sizes, images.device)
 
     def number(self, values: Sequence[float]) -> Number:
         """Return a value for each run as a `Number`."""

@@ -23,8 +23,8 @@ def convolve(
         wide = x.float(), weight.float(), bias.float()
         return convolve(*wide, stride, transposed, groups).to(x.dtype)
     if transposed:
-        side = (x.shape[-1] - 1) * stride + weight.shape[-1] - 2
-        shapes = (len(x), len(bias), side, side), weight.shape
+        sides = ((side - 1) * stride + weight.shape[-1] - 2 for side in x.shape[-2:])
+        shapes = (len(x), len(bias), *sides), weight.shape
         result = _Partial.apply(_IMAGE, shapes, stride, groups, None, weight, x)
     else:
         result = _Partial.apply(_OUTPUT, (x.shape, weight.shape), stride, groups, x, weight, None)

@@ -2,22 +2,57 @@
 
 import math
 from abc import ABC, abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from trainables.vae.densities import bernoulli_log_likelihood
+from trainables.vae.densities import LOG_2PI, bernoulli_log_likelihood
 from trainables.vae.layers import Weights
+from trainables.vae.parameters import Parameters
 
 WHITE = 255
 
 
-class Likelihood(nn.Module, ABC):
-    """A distribution of images given the decoder's output, built as `Class(pixels)`."""
+def intensities(images: Tensor) -> Tensor:
+    """Return bytes as floats from 0 to 1, and anything else as it is."""
+    return images / WHITE if images.dtype == torch.uint8 else images
 
-    def __init__(self, pixels: int) -> None:
+
+class Likelihood(nn.Module, ABC):
+    """A distribution of images given the decoder's output, built as `Class(config)`.
+
+    It also knows the data's units, from which the networks are shielded.
+    """
+
+    centre: Tensor | float
+    spread: Tensor | float
+
+    def __init__(self, config: Parameters) -> None:
         super().__init__()
+        self.has_vectors = config.has_vectors
+        if self.has_vectors:
+            self.register_buffer("centre", torch.zeros(config.pixels))
+            self.register_buffer("spread", torch.ones(config.pixels))
+        else:
+            self.centre, self.spread = 0.5, 0.25
+
+    def measure(self, train: Tensor) -> None:
+        """Take the mean and standard deviation of each value of the training vectors."""
+        if self.has_vectors:
+            spread, centre = torch.std_mean(train.double(), 0, correction=0)
+            self.centre, self.spread = centre.float(), spread.where(spread > 0, 1).float()
+
+    def inputs(self, images: Tensor) -> Tensor:
+        """Return what the encoder takes: pixels from 0 to 1, or standardised vectors."""
+        return self._standardised(images) if self.has_vectors else intensities(images)
+
+    def _standardised(self, values: Tensor) -> Tensor:
+        return (values - _beside(self.centre, values)) / _beside(self.spread, values)
+
+    def _bounded(self, values: Tensor) -> Tensor:
+        return values if self.has_vectors else values.clamp(0, 1)
 
     @abstractmethod
     def log_prob(self, decoded: Tensor, images: Tensor, weights: Weights) -> Tensor:
@@ -28,7 +63,7 @@ class Likelihood(nn.Module, ABC):
 
     @abstractmethod
     def render(self, decoded: Tensor, weights: Weights) -> Tensor:
-        """Return the centre of each pixel's distribution, from 0 to 1."""
+        """Return the centre of each pixel's distribution, for an image from 0 to 1."""
 
 
 class Bernoulli(Likelihood):
@@ -50,9 +85,9 @@ class DiscretisedLogistic(Likelihood):
 
     INITIAL_SCALE = 0.1
 
-    def __init__(self, pixels: int) -> None:
-        super().__init__(pixels)
-        self.log_scale = nn.Parameter(torch.full((pixels,), math.log(self.INITIAL_SCALE)))
+    def __init__(self, config: Parameters) -> None:
+        super().__init__(config)
+        self.log_scale = nn.Parameter(torch.full((config.pixels,), math.log(self.INITIAL_SCALE)))
 
     def log_prob(self, decoded: Tensor, images: Tensor, weights: Weights) -> Tensor:
         """σ(b) − σ(a) is σ(b)·σ(−a)·(1 − exp(a − b)), which cannot cancel to zero in the tails."""
@@ -68,8 +103,41 @@ class DiscretisedLogistic(Likelihood):
         return (0.5 + self._log_scale(decoded, weights).exp() * decoded).clamp(0, 1)
 
     def _log_scale(self, decoded: Tensor, weights: Weights) -> Tensor:
-        value = weights.value(self.log_scale)
-        return value.unflatten(-1, (*[1] * (decoded.dim() - value.dim()), -1))
+        return _beside(weights.value(self.log_scale), decoded)
 
 
-LIKELIHOODS: dict[str, type[Likelihood]] = {"bernoulli": Bernoulli, "logistic": DiscretisedLogistic}
+class Normal(Likelihood):
+    """A density of pixels from 0 to 1, or of vectors in their own units.
+
+    The decoder gives the mean in standard units. Each value has a learnt standard deviation, with
+    a floor, since one that never varies would otherwise have an unbounded density.
+    """
+
+    FLOOR = 0.02
+
+    def __init__(self, config: Parameters) -> None:
+        super().__init__(config)
+        self.log_scale = nn.Parameter(torch.zeros(config.pixels))
+
+    def log_prob(self, decoded: Tensor, images: Tensor, weights: Weights) -> Tensor:
+        scale = self.FLOOR + _beside(weights.value(self.log_scale), decoded).exp()
+        scores = (self._standardised(intensities(images)) - decoded) / scale
+        normaliser = (scale * _beside(self.spread, decoded)).log() + LOG_2PI / 2
+        return -0.5 * scores.square().sum(-1) - normaliser.sum(-1)
+
+    def render(self, decoded: Tensor, weights: Weights) -> Tensor:
+        return self._bounded(self.centre + self.spread * decoded)
+
+
+def _beside(value: Tensor | float, other: Tensor) -> Any:
+    """Shape a value for each pixel, whose leading axes `other` starts with, to broadcast on it."""
+    if not isinstance(value, Tensor):
+        return value
+    return value.unflatten(-1, (*[1] * (other.dim() - value.dim()), -1))
+
+
+LIKELIHOODS: dict[str, type[Likelihood]] = {
+    "bernoulli": Bernoulli,
+    "logistic": DiscretisedLogistic,
+    "gaussian": Normal,
+}

@@ -1,4 +1,4 @@
-"""MAML's inner loop: SGD on a task's mean support loss, over every learnt parameter.
+"""MAML's inner loop: SGD on a task's mean support loss, over the parameters that adapt.
 
 `per_task_terms` is the definition, and suits any model. `stacked_terms` and `low_rank.terms` give
 the same values and gradients faster. `supports` holds the support images once for each step, with
@@ -40,14 +40,14 @@ def task(batch: Batch, index: int) -> Batch:
 def adapted_parameters(
     model: Autoencoder, supports: Sequence[Batch], step: Step
 ) -> dict[str, Tensor]:
-    """Return the learnt parameters by name, after one SGD step on each batch of `supports`."""
+    """Return the parameters that adapt by name, after one SGD step on each batch of `supports`."""
 
     def terms(parameters: dict[str, Tensor], support: Batch) -> Terms:
         return functional_call(model, parameters, (support,))
 
     # The step is taken from views, so that batch norm's shared statistics are constants to it.
     with torch.enable_grad():
-        start = {name: value.view_as(value) for name, value in model.learnt().items()}
+        start = {name: value.view_as(value) for name, value in model.adapting().items()}
     return _descend(start, terms, supports, step)
 
 
@@ -66,13 +66,14 @@ def stacked_terms(model: Autoencoder, supports: Sequence[Batch], query: Batch, s
     """Return the same in one pass, with a copy of the parameters for each task. Built-ins only."""
     tasks = query.images.shape[:-2]
 
-    def terms(copies: dict[Tensor, Tensor], batch: Batch) -> Terms:
-        return model(batch, _PerTask(model.product_dtype, copies, tasks))
+    def terms(moved: dict[Tensor, Tensor], batch: Batch) -> Terms:
+        return model(batch, _PerTask(model.product_dtype, copies | moved, tasks))
 
     with torch.enable_grad():
         learnt: Iterable[Tensor] = model.learnt().values()
         copies = {parameter: for_each_task(parameter, tasks) for parameter in learnt}
-    return terms(_descend(copies, terms, supports, step), query)
+    start: dict[Tensor, Tensor] = {each: copies[each] for each in model.adapting().values()}
+    return terms(_descend(start, terms, supports, step), query)
 
 
 def _descend(

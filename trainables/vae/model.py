@@ -5,11 +5,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from trainables.vae.custom import CustomNetwork, CustomPrior
+from sweeper_common.errors import InputError
+from trainables.vae.custom import CustomLikelihood, CustomNetwork, CustomPrior
 from trainables.vae.densities import Gaussian, LogDensity
 from trainables.vae.layers import Weights
 from trainables.vae.leading import Number, add_scaled
-from trainables.vae.likelihoods import LIKELIHOODS, WHITE
+from trainables.vae.likelihoods import LIKELIHOODS
 from trainables.vae.networks import NETWORKS
 from trainables.vae.parameters import Parameters
 from trainables.vae.priors import PRIORS
@@ -19,7 +20,7 @@ from trainables.vae.streams import Stream
 class Batch(NamedTuple):
     """Images, and all the randomness that scoring them takes."""
 
-    images: Tensor  # (..., images, pixels), boolean, or bytes for a likelihood of levels
+    images: Tensor  # (..., images, pixels), boolean, bytes for levels, or floats for vectors
     noise: Tensor  # (..., images, latent), standard normal
     prior_noise: Tensor | None = None  # added to a sampled prior's inputs while it is trained
 
@@ -35,11 +36,6 @@ class Terms(NamedTuple):
         return add_scaled(self.distortion, self.rate, beta)
 
 
-def intensities(images: Tensor) -> Tensor:
-    """Return images as an encoder takes them: bytes become floats from 0 to 1."""
-    return images / WHITE if images.dtype == torch.uint8 else images
-
-
 class Autoencoder(nn.Module):
     """The model that `config` describes, with initial weights drawn from `seed`."""
 
@@ -52,14 +48,16 @@ class Autoencoder(nn.Module):
         # Two streams, so that runs of one seed start from the same network whatever their prior.
         self.network = network(config, config.pixels, Stream(seed, "network"))
         self.prior = prior(config, config.pixels, Stream(seed, "prior"))
-        self.likelihood = LIKELIHOODS[config.likelihood](config.pixels)
+        built_in = LIKELIHOODS.get(config.likelihood)
+        self.likelihood = built_in(config) if built_in else CustomLikelihood(config, seed)
         self.product_dtype: torch.dtype = getattr(torch, config.precision)
         self.config, self.latent_dim = config, config.latent_dim
         self.eval()  # except within a training epoch
+        self._adapting = self._names_in(config.adapt)
 
     def posterior_of(self, images: Tensor) -> Gaussian:
         """Return the mean and log-variance of q(z | x) for flat images, (..., pixels)."""
-        return self.network.encode(intensities(images), self.weights())
+        return self.network.encode(self.likelihood.inputs(images), self.weights())
 
     def decode(self, z: Tensor) -> Tensor:
         """Return the decoder's output for (..., latent), as (..., pixels)."""
@@ -93,7 +91,7 @@ class Autoencoder(nn.Module):
 
     def terms(self, batch: Batch, weights: Weights, log_prior: LogDensity) -> Terms:
         """Return the terms of a batch, for a prior whose density is given."""
-        posterior = self.network.encode(intensities(batch.images), weights)
+        posterior = self.network.encode(self.likelihood.inputs(batch.images), weights)
         z, log_posterior = posterior.sample(batch.noise)
         decoded = self.network.decode(z, weights)
         log_likelihood = self.likelihood.log_prob(decoded, batch.images, weights)
@@ -102,3 +100,18 @@ class Autoencoder(nn.Module):
     def learnt(self) -> dict[str, nn.Parameter]:
         """Return the parameters that are trained, by name."""
         return {name: value for name, value in self.named_parameters() if value.requires_grad}
+
+    def adapting(self) -> dict[str, nn.Parameter]:
+        """Return those of them that a step on a class's support images changes."""
+        return {name: value for name, value in self.learnt().items() if name in self._adapting}
+
+    def _names_in(self, adapt: str) -> set[str]:
+        if adapt == "all":
+            return set(self.learnt())
+        parts = self.network.parts()
+        parts["prior"] = list(self.prior.parameters())
+        parts["decoder"] = [*parts["decoder"], *self.likelihood.parameters()]
+        chosen = {parameter for part in adapt.split("+") for parameter in parts[part]}
+        if not (names := {name for name, value in self.learnt().items() if value in chosen}):
+            raise InputError(f"adapt is {adapt}, which has no learnt parameter")
+        return names

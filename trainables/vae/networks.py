@@ -26,6 +26,26 @@ class Network(nn.Module, ABC):
     def decode(self, z: Tensor, weights: Weights) -> Tensor:
         """Return a number for each pixel, which the likelihood interprets, for (..., latent)."""
 
+    def parts(self) -> dict[str, list[Tensor]]:
+        """Return the parameters of the "encoder" and of the "decoder"."""
+        found: dict[str, list[Tensor]] = {"encoder": [], "decoder": []}
+        for name, parameter in self.named_parameters():
+            encodes = name.startswith(("encoder", "posterior"))
+            found["encoder" if encodes else "decoder"].append(parameter)
+        return found
+
+    def halves(self) -> dict[Tensor, int]:
+        """Return the parameters that hold two tensors side by side, each with that axis.
+
+        These are a gated layer's value and gate, and the posterior's mean and log-variance.
+        """
+        found: dict[Tensor, int] = {}
+        for name, layer in self.named_modules():
+            if isinstance(layer, Linear | Conv) and name != "logits":
+                outputs = -1 if isinstance(layer, Linear) else -3 if layer.transposed else -4
+                found |= {layer.weight: outputs, layer.bias: -1}
+        return found
+
 
 class DenseNetwork(Network):
     """Two gated layers each way, as in the VampPrior paper (Tomczak and Welling, 2018)."""
@@ -50,13 +70,18 @@ class DenseNetwork(Network):
 
 
 class ConvNetwork(Network):
-    """Gated convolutions down to a quarter of the image's side, and back."""
+    """Gated convolutions down to a quarter of the image's sides, and back.
+
+    Inside the network, a side that is no multiple of four is padded, and its output is cropped.
+    """
 
     def __init__(self, config: Parameters, pixels: int, stream: Stream) -> None:
         super().__init__()
-        width, side = config.channels, config.side
-        self.image, self.code = config.image_shape, (width, side // 4, side // 4)
-        self.widest = 2 * width * side**2 // 4
+        width, (rows, columns) = config.channels, config.lengths
+        self.image = config.image_shape
+        self.code = width, math.ceil(rows / 4), math.ceil(columns / 4)
+        self.padding = 0, -columns % 4, 0, -rows % 4
+        self.widest = 8 * math.prod(self.code)
         first = config.colours, 2 * width, 4, 2
         down = first, (width, 4 * width, 4, 2), (2 * width, 2 * width, 3, 1)
         self.encoder: Any = nn.ModuleList(Conv(*sizes, stream) for sizes in down)
@@ -68,6 +93,8 @@ class ConvNetwork(Network):
 
     def encode(self, images: Tensor, weights: Weights) -> Gaussian:
         hidden = images.unflatten(-1, self.image)
+        if any(self.padding):
+            hidden = F.pad(hidden, self.padding)
         for layer in self.encoder:
             hidden = weights.gated_conv(layer, hidden)
         return _posterior(self.posterior, hidden.flatten(-3), weights)
@@ -76,7 +103,8 @@ class ConvNetwork(Network):
         hidden = weights.gated(self.spread, z).unflatten(-1, self.code)
         for layer in self.decoder:
             hidden = weights.gated_conv(layer, hidden)
-        return weights.conv(self.logits, hidden).flatten(-3)
+        _, rows, columns = self.image
+        return weights.conv(self.logits, hidden)[..., :rows, :columns].flatten(-3)
 
 
 def _posterior(head: Linear, hidden: Tensor, weights: Weights) -> Gaussian:

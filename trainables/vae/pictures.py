@@ -9,7 +9,8 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 from torch.nn import functional as F
 
-from trainables.vae.model import Autoencoder, intensities
+from trainables.vae.likelihoods import intensities
+from trainables.vae.model import Autoencoder
 from trainables.vae.priors import VampPrior
 from trainables.vae.streams import Stream
 
@@ -25,8 +26,10 @@ _COLOURS = "1f77b4 ff7f0e 2ca02c d62728 9467bd 8c564b e377c2 7f7f7f bcbd22 17bec
 def sheets(model: Autoencoder, images: Tensor, stream: Stream) -> dict[str, Tensor]:
     """Return sheets of reconstructions of `images`, samples and the prior's components, by name.
 
-    Every other row of the reconstructions is the originals.
+    Every other row of the reconstructions is the originals. Vectors have no sheets.
     """
+    if model.config.has_vectors:
+        return {}
     count, images = COLUMNS * ROWS, images[: COLUMNS * ROWS // 2]
     decoded = model.generate(model.posterior_of(images).mean)
     rows = zip(intensities(images).float().split(COLUMNS), decoded.split(COLUMNS), strict=True)

@@ -28,6 +28,10 @@ class Scheme(ABC):
     def sampler(self, sizes: Sequence[int], device: str) -> Sampler:
         """Return the sampler for images that come class after class, in classes of these sizes."""
 
+    def training_sampler(self, sizes: Sequence[int], device: str) -> Sampler:
+        """Return the same for the training images."""
+        return self.sampler(sizes, device)
+
     @abstractmethod
     def batch_sizes(self, count: int) -> list[int]:
         """Return how many of the `count` images or tasks that a sampler gives go in each batch."""
@@ -35,6 +39,13 @@ class Scheme(ABC):
     def scored_count(self, count: int) -> int:
         """Return how many images are scored among the `count` images or tasks of a sampler."""
         return count
+
+    def shares(self, sizes: Sequence[int], order: Tensor) -> Tensor | None:
+        """Return what each task in a sampler's `order` weighs in a mean, or None if all the same.
+
+        The weights average 1, and make each class count by its size.
+        """
+        return None
 
     @abstractmethod
     def terms(self, model: Autoencoder, batch: Batch, beta: Number) -> Terms:
@@ -75,12 +86,16 @@ class Plain(Scheme):
 
 
 class Maml(Scheme):
-    """A task is drawings of one class. The model adapts to the first and is scored on the rest."""
+    """A task is drawings of one class. The model adapts to the first and is scored on the rest.
+
+    A training task may join several classes, with all their support images first.
+    """
 
     def __init__(self, config: MamlVaeConfig, lr: Number | None = None) -> None:
         """`lr` takes the place of `config.inner_lr`."""
         self.config, self.lr = config, config.inner_lr if lr is None else lr
         self.passes, self.draws = config.inner_steps + 1, config.inner_steps
+        self.task_size = config.support_size + config.query_size  # for each class
         self.method = maml.per_task_terms
         if not config.has_custom_code and config.network == "conv":
             self.method = maml.stacked_terms
@@ -89,16 +104,23 @@ class Maml(Scheme):
 
     def sampler(self, sizes: Sequence[int], device: str) -> Sampler:
         """Each class is shuffled and cut into tasks. What is left over waits for another epoch."""
-        size = self.config.support_size + self.config.query_size
-        class_of = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes)).to(device)
-        used = torch.cat([torch.arange(count) < count // size * size for count in sizes])
-        places = used.nonzero().view(-1, size).to(device)
+        return _shuffled(_cutter(sizes, self.task_size, device))
 
-        def sample(stream: Stream) -> Tensor:
-            tasks = stream.within_groups(class_of)[places]
-            return tasks[stream.permutations(len(tasks))]
+    def training_sampler(self, sizes: Sequence[int], device: str) -> Sampler:
+        """The classes' first tasks are joined at random, then their second ones, and so on."""
+        ways, support = self.config.train_ways, self.config.support_size
+        if ways == 1:
+            return self.sampler(sizes, device)
+        cut = _cutter(sizes, self.task_size, device)
+        rounds = torch.cat([torch.arange(count // self.task_size) for count in sizes])
+        choose = _cutter(rounds.bincount().tolist(), ways, device)
+        by_round = rounds.argsort(stable=True).to(device)
 
-        return sample
+        def join(stream: Stream) -> Tensor:
+            tasks = cut(stream)[by_round][choose(stream)]
+            return torch.cat([tasks[..., :support].flatten(1), tasks[..., support:].flatten(1)], 1)
+
+        return _shuffled(join)
 
     def batch_sizes(self, count: int) -> list[int]:
         size = self.config.tasks_per_step
@@ -106,6 +128,14 @@ class Maml(Scheme):
 
     def scored_count(self, count: int) -> int:
         return count * self.config.query_size
+
+    def shares(self, sizes: Sequence[int], order: Tensor) -> Tensor | None:
+        """A class's tasks also stand for the images that were left over."""
+        by_class = [count / (count // self.task_size) for count in sizes]
+        if len(set(by_class)) == 1:
+            return None
+        by_image = torch.tensor(by_class).repeat_interleave(torch.tensor(sizes))
+        return by_image.to(order.device)[order[:, 0]] * (len(order) / sum(sizes))
 
     def terms(self, model: Autoencoder, batch: Batch, beta: Number) -> Terms:
         with _statistics(model) as has_batch_norm:
@@ -126,9 +156,22 @@ class Maml(Scheme):
         return maml.Step(beta, self.lr, self.config.first_order)
 
     def _supports_and_query(self, batch: Batch) -> tuple[list[Batch], Batch]:
-        size, draws = self.config.support_size, batch.noise.chunk(self.draws, -1)
+        ways = batch.images.shape[-2] // self.task_size
+        size, draws = ways * self.config.support_size, batch.noise.chunk(self.draws, -1)
         supports = [_part(batch, slice(size), noise, index) for index, noise in enumerate(draws)]
         return supports, _part(batch, slice(size, None), draws[0], -1)
+
+
+def _cutter(sizes: Sequence[int], size: int, device: str) -> Sampler:
+    """Shuffle consecutive groups of these `sizes`, and cut each into as many rows as it fills."""
+    group_of = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes)).to(device)
+    used = torch.cat([torch.arange(count) < count // size * size for count in sizes])
+    places = used.nonzero().view(-1, size).to(device)
+    return lambda stream: stream.within_groups(group_of)[places]
+
+
+def _shuffled(sampler: Sampler) -> Sampler:
+    return lambda stream: (tasks := sampler(stream))[stream.permutations(len(tasks))]
 
 
 def _statistics(model: Autoencoder) -> contextlib.AbstractContextManager[bool]:

@@ -47,14 +47,14 @@ class Member(Protocol):
 class Stack:
     """The `stacking.Stack` of runs that differ only in their seeds and `Config.stack_over`.
 
-    Raises `CannotStack` if their custom network or prior does not allow it.
+    Raises `CannotStack` if their custom code does not allow it.
     """
 
     def __init__(self, runs: Sequence[Member]) -> None:
         self.runs = list(runs)
         self.training: Training | None = None
         if (config := runs[0].config).has_custom_code and (reason := _obstacle(runs)):
-            raise CannotStack(f"network {config.network} with prior {config.prior} {reason}")
+            raise CannotStack(f"{config.described()} {reason}")
 
     def step(self) -> list[Reported]:
         """Train an epoch of each run. Return its metrics, its own error, or None if it is over."""
@@ -106,8 +106,8 @@ class Training:
         numbers = [run.progress.epochs + 1 for run in self.runs]
         betas = [c.beta_in(number) for c, number in zip(self.feed.configs, numbers, strict=True)]
         self.beta.copy_(torch.as_tensor(self.feed.number(betas)))
-        loss = epochs.train(self.model, self.step, self.batches(numbers))
-        return {"train_loss": loss, **epochs.bound(self.model, self.feed, "val", self.full_beta)}
+        trained = epochs.train(self.model, self.step, self.batches(numbers))
+        return trained | epochs.bound(self.model, self.feed, "val", self.full_beta)
 
     def batches(self, numbers: Sequence[int]) -> Iterator[Batch]:
         """Yield the batches of these epochs, one for each run."""
@@ -125,7 +125,7 @@ def stacked(models: Sequence[Autoencoder]) -> Autoencoder:
     for shared, *own in zip(*map(_tensors, [model, *models]), strict=True):
         shared.data = torch.stack([tensor.data for tensor in own])
     model.lead = (len(models),)
-    for part in (model.network, model.prior):
+    for part in model.children():
         if isinstance(part, Custom):
             part.is_stacked = True
     return model

@@ -40,11 +40,14 @@ class _Trainable:
         self.seed = seed
         self.device = context.device()
         self.scheme = self.make_scheme(self.config)
-        self.model = Autoencoder(self.config, seed).to(self.device)
-        self.best = copy.deepcopy(self.model)
-        self.optimizer = Adam(self.model.learnt().values(), self.config.lr)
-        self.progress = Progress()
         images = feed.load(self.config.prepared_file(), self.config.observation, self.device)
+        self.model = Autoencoder(self.config, seed).to(self.device)
+        self.model.likelihood.measure(images.train)
+        self.best = copy.deepcopy(self.model)
+        learnt, halves = self.model.learnt().values(), self.model.network.halves()
+        axes = list(map(halves.get, learnt)) if self.config.optimizer == "normalized_adam" else []
+        self.optimizer = Adam(learnt, self.config.lr, axes)
+        self.progress = Progress()
         self.feed = feed.Feed(images, [(self.config, seed)], self.scheme, stacked=False)
 
     def step(self) -> dict[str, float] | None:
@@ -60,27 +63,30 @@ class _Trainable:
         """Train and validate an epoch, counted from 1. Return the metrics, still on the device."""
         parts = self.model, self.scheme, self.optimizer, self.config.beta_in(epoch)
         step = functools.partial(epochs.gradient_step, *parts)
-        loss = epochs.train(self.model, step, self.training_batches(epoch))
-        return {"train_loss": loss, **epochs.bound(self.model, self.feed, "val", self.config.beta)}
+        trained = epochs.train(self.model, step, self.training_batches(epoch))
+        return trained | epochs.bound(self.model, self.feed, "val", self.config.beta)
 
     def training_batches(self, epoch: int) -> Iterator[Batch]:
         """Yield this epoch's batches, which depend on the seed and the epoch alone."""
         return self.feed.training([epoch], self.model.prior.noise_shape)
 
     def end_epoch(self, metrics: dict[str, float]) -> dict[str, float]:
-        """Count an epoch, keep its weights if they are the best, and return its `metrics`."""
+        """Count an epoch, keep its weights if they are the best, and return its metrics."""
         progress, config = self.progress, self.config
         progress.epochs += 1
+        beta = config.beta_in(progress.epochs)
         # In warm-up, MAML's validation step at the full beta can overshoot without harm to the run.
-        warming_up = progress.epochs < min(config.warmup_epochs, config.max_epochs)
+        warming_up = progress.epochs < config.warmup_epochs
         losses = [metrics["train_loss"]] if warming_up else metrics.values()
         if not all(map(math.isfinite, losses)):
             progress.diverged = True
-        elif config.beta_in(progress.epochs) < config.beta:
+        elif beta < config.beta:
             self._keep(math.inf)  # It stands in until there is an epoch at the full beta.
         elif -math.inf < metrics["val_loss"] < progress.best_loss:
             self._keep(metrics["val_loss"])
-        return self._checked(metrics)
+        # A progress line shows the first few, which are to be the losses.
+        losses_first = {name: value for name, value in metrics.items() if "loss" in name} | metrics
+        return self._checked(losses_first | {"train_beta": beta})
 
     def is_finished(self) -> bool:
         """Return whether training is over."""
@@ -97,8 +103,11 @@ class _Trainable:
 
     def final_metrics(self, scores: dict[str, float]) -> dict[str, float]:
         """Return the `scores` of the best weights, with their epoch. Raises like `step`."""
-        epoch = {"best_epoch": float(self.progress.best_epoch)} if self.progress.epochs else {}
-        return epoch | self._checked(scores)
+        trained, best = self.progress.epochs, self.progress.best_epoch
+        # The run was cut off, and had its best epoch in its last tenth.
+        is_improving = trained >= self.config.max_epochs and 10 * (trained - best) < trained
+        about = {"best_epoch": float(best), "still_improving": float(is_improving)}
+        return (about if trained else {}) | self._checked(scores)
 
     def pictures(self) -> dict[str, Tensor]:
         """Return pictures of the best weights. MAML's sheets are adapted to a validation class."""
@@ -116,6 +125,7 @@ class _Trainable:
             "best": self.weights(),
             "adam": self.optimizer.state_dict(),
             "progress": asdict(self.progress),
+            "is_weighted": self.feed.shares["val"] is not None,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -127,6 +137,11 @@ class _Trainable:
         # An earlier version could choose an epoch within the warm-up.
         if self.config.beta_in(self.progress.best_epoch) < self.config.beta:
             self._keep(math.inf)
+        # It also left tasks unweighted, so its best loss does not compare with those to come.
+        is_stale = self.feed.shares["val"] is not None and not state.get("is_weighted")
+        if is_stale and math.isfinite(self.progress.best_loss):
+            found = epochs.bound(self.best, self.feed, "val", self.config.beta)
+            self.progress.best_loss = float(found["val_loss"])
 
     def weights(self) -> dict[str, Tensor]:
         """Return the weights of the epoch at the full beta that has the lowest validation loss."""
@@ -137,9 +152,14 @@ class _Trainable:
         self.best.load_state_dict(weights)
 
     @classmethod
-    def from_weights(cls, config: dict[str, Any], weights: dict[str, Tensor]) -> TrainedVae:
-        """Return the model that a run's `config` and `weights` describe, on the CPU."""
-        return TrainedVae(cls.Config(**config), weights)
+    def from_weights(
+        cls,
+        config: dict[str, Any],
+        weights: dict[str, Tensor],
+        metrics: dict[str, Any] | None = None,
+    ) -> TrainedVae:
+        """Return a run's model, on the CPU. Its `metrics` have the step by which a VAE adapted."""
+        return TrainedVae(cls.Config(**config), weights, (metrics or {}).get("adapted_lr"))
 
     @classmethod
     def stack(cls, members: Sequence[Self]) -> Stack:

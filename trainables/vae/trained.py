@@ -15,11 +15,11 @@ from trainables.vae import feed, maml, pictures
 from trainables.vae.config import MamlVaeConfig, SharedConfig
 from trainables.vae.densities import Gaussian
 from trainables.vae.importance import log_likelihood
-from trainables.vae.likelihoods import WHITE
-from trainables.vae.model import Autoencoder, Batch, intensities
+from trainables.vae.likelihoods import WHITE, intensities
+from trainables.vae.model import Autoencoder, Batch
 from trainables.vae.streams import Stream
 
-ADAPT_LR = 0.002  # for a plain VAE that was given no `adapt_lr`
+ADAPT_LR = 0.002  # for a plain VAE that was given no `adapt_lr`, and whose run chose none
 
 
 class Labelled(NamedTuple):
@@ -33,17 +33,22 @@ class Labelled(NamedTuple):
 class TrainedVae(Autoencoder):
     """A model whose methods take tensors, arrays or lists, and return tensors on its device.
 
-    Images may be floats from 0 to 1, booleans or bytes. They may be flat or square, with their
+    Images may be floats from 0 to 1, booleans or bytes. They may be flat or not, with their
     channels first or last, and one image needs no batch axis. Another size or range of values
-    raises `InputError`. Images come back as (n, side, side), or (n, side, side, 3) in colour.
+    raises `InputError`. Images come back as (n, height, width), and in colour with a last axis of
+    3. Vectors come and go as (n, length), in their own units.
     """
 
     config: SharedConfig
 
-    def __init__(self, config: SharedConfig, weights: dict[str, Tensor]) -> None:
+    def __init__(
+        self, config: SharedConfig, weights: dict[str, Tensor], adapted_lr: float | None = None
+    ) -> None:
+        """`adapted_lr` is the step that a plain VAE's run chose."""
         super().__init__(config, seed=0)
         self.load_state_dict(weights)
         self._learnt_names = list(self.learnt())  # The user may well freeze the parameters.
+        self._adapted_lr = adapted_lr
         self._folder = Path.cwd()  # A relative `dataset` starts here.
 
     def encode(self, images: Any) -> Gaussian:
@@ -66,13 +71,13 @@ class TrainedVae(Autoencoder):
     @torch.no_grad()
     def render(self, z: Any) -> Tensor:
         """Return the images that the points (..., latent) decode to, from 0 to 1."""
-        return self._square(self.generate(z))
+        return self._shaped(self.generate(z))
 
     @torch.no_grad()
     def reconstruct(self, images: Any) -> Tensor:
         """Return what each image's posterior mean decodes to, from 0 to 1 and in the same shape."""
         shape, flat = np.shape(images), self.generate(self.encode(images).mean)
-        return (self._square(flat) if self._has_colours_last(shape) else flat).reshape(shape)
+        return (self._shaped(flat) if self._has_colours_last(shape) else flat).reshape(shape)
 
     @torch.no_grad()
     def sample(self, count: int, seed: int = 0) -> Tensor:
@@ -107,7 +112,7 @@ class TrainedVae(Autoencoder):
         config: Any = self.config
         own = config if isinstance(config, MamlVaeConfig) else config.adapted()
         if lr is None:
-            lr = own.inner_lr if own is config else config.adapt_lr or ADAPT_LR
+            lr = own.inner_lr if own is config else config.adapt_lr or self._adapted_lr or ADAPT_LR
         images = self._observed(support).reshape(-1, config.pixels)
         stream, count = self._stream(seed, "adapt"), own.inner_steps if steps is None else steps
         batches = [Batch(images, stream.normal(len(images), self.latent_dim)) for _ in range(count)]
@@ -131,10 +136,10 @@ class TrainedVae(Autoencoder):
             data = feed.load(self.config.prepared_file(), self.config.observation, "cpu")
         found = {}
         for name, images in {"train": data.train, **data.held_out}.items():
-            _, sizes, names = data.splits[name]
+            sizes, names = data.splits[name].sizes, data.splits[name].names
             labels = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
             classes = list(names or map(str, range(len(sizes))))
-            found[name] = Labelled(self._square(intensities(images).float()), labels, classes)
+            found[name] = Labelled(self._shaped(intensities(images).float()), labels, classes)
         return found
 
     def pictures(self, seed: int = 0) -> dict[str, Tensor]:
@@ -161,6 +166,10 @@ class TrainedVae(Autoencoder):
         """Images as (..., pixels), from 0 to 1."""
         config, given = self.config, self._tensor(images)
         whole = config.image_shape
+        if config.has_vectors:
+            if given.shape[-1:] != whole or not given.numel():
+                raise InputError(f"x has the shape {tuple(given.shape)}, not (n, {config.pixels})")
+            return given.to(next(self.parameters()).dtype)
         if self._has_colours_last(given.shape) or given.shape[-3:] == (*whole[1:], 1):
             given = given.movedim(-1, -3)
         if given.shape[-3:] == whole and (config.colours > 1 or given.dim() > 3):
@@ -168,7 +177,7 @@ class TrainedVae(Autoencoder):
         elif given.shape[-2:] == whole[1:] and config.colours == 1:
             given = given.flatten(-2)
         if given.shape[-1:] != (config.pixels,) or not given.numel():
-            wanted = f"(n, {config.side}, {config.side}{', 3' * (config.colours > 1)})"
+            wanted = f"(n, {whole[1]}, {whole[2]}{', 3' * (config.colours > 1)})"
             raise InputError(
                 f"images has the shape {np.shape(images)}, and this model takes {wanted}"
             )
@@ -182,12 +191,14 @@ class TrainedVae(Autoencoder):
 
     def _observed(self, images: Any) -> Tensor:
         flat = self._flat(images)
-        return (
-            flat > 0.5 if self.config.likelihood == "bernoulli" else (WHITE * flat).round().byte()
-        )
+        if self.config.likelihood == "logistic":
+            return (WHITE * flat).round().byte()
+        return flat > 0.5 if self.config.likelihood == "bernoulli" else flat
 
     def _has_colours_last(self, shape: tuple[int, ...]) -> bool:
-        return self.config.colours == 3 and shape[-3:] == (self.config.side, self.config.side, 3)
+        return self.config.colours == 3 and shape[-3:] == (*self.config.lengths, 3)
 
-    def _square(self, flat: Tensor) -> Tensor:
+    def _shaped(self, flat: Tensor) -> Tensor:
+        if self.config.has_vectors:
+            return flat
         return flat.unflatten(-1, self.config.image_shape).movedim(-3, -1).squeeze(-1)

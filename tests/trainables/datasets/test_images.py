@@ -13,7 +13,7 @@ from trainables.datasets.images import prepared as images
 def assert_layout(name, splits):
     layout = images.LAYOUTS[name]
     for split in images.SPLITS:
-        ink, sizes, _ = splits[split]
+        ink, sizes = splits[split].ink, splits[split].sizes
         assert sizes == (layout.drawings[split],) * layout.classes[split]
         assert (ink.shape, ink.dtype) == ((sum(sizes), layout.side**2), np.uint8)
 

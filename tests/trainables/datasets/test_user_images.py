@@ -60,16 +60,16 @@ def turned():
 )
 def test_a_drawing_is_the_same_however_it_was_saved(image):
     expected = np.asarray(INK.resize((28, 28), Image.Resampling.BILINEAR)).ravel() > 127
-    found = np.frombuffer(to_ink(image, 28, "auto"), np.uint8) > 127
+    found = to_ink(image, 28, "auto").ravel() > 127
     assert (found != expected).sum() < 0.1 * expected.sum()
 
 
 def test_shape_is_kept_thin_strokes_survive_and_the_shade_can_be_stated():
     wide = Image.new("L", (800, 400), 255)
     ImageDraw.Draw(wide).line([(0, 215), (800, 215)], fill=0, width=2)
-    rows = (np.frombuffer(to_ink(wide, 28, "auto"), np.uint8).reshape(28, 28) > 127).sum(1)
-    assert list(rows.nonzero()[0]) == [14]
-    assert np.frombuffer(to_ink(wide, 28, "light"), np.uint8).reshape(28, 28)[7:21].mean() > 200
+    rows = (to_ink(wide, 28, "auto")[0] > 127).sum(1)
+    assert len(rows) == 14 and list(rows.nonzero()[0]) == [7]
+    assert to_ink(wide, 28, "light").mean() > 200
 
 
 def drawings(count, seed=0):
@@ -152,7 +152,7 @@ def test_an_npz_reads_like_the_folder(form):
         ({"x": drawings(9) * np.nan, "y": np.zeros(9)}, "finite numbers only"),
         ({"x": np.zeros((9, 10)), "y": np.zeros(9)}, r"shape \(9, 10\)"),
         ({"x": drawings(9), "y": np.array([None] * 9)}, r"cannot read y .*astype\(str\)"),
-        ({"x": drawings(9), "y": [*"aaaaabbbb"]}, "needs 5 images .* unlike b"),
+        ({"x": drawings(9), "y": [*"aaaaabbbb"]}, "needs 5 images .* unlike 'b'"),
     ],
 )
 def test_a_bad_npz_is_refused_with_the_cause(arrays, complaint):
@@ -192,10 +192,10 @@ def test_a_bad_folder_is_refused_by_name(monkeypatch):
 def test_a_class_too_small_for_a_task_is_named_and_can_be_left_out(caplog):
     write_folder({"big": 30, "large": 25, "tiny": 9})
     params = {"dataset": "mine", "support_size": 2, "query_size": 3, "tasks_per_step": 2}
-    with pytest.raises(ValueError, match="as few as 1 drawings in the val split: tiny"):
+    with pytest.raises(ValueError, match="the class 'tiny' of mine has as few as 1 drawings in"):
         MamlVaeConfig(**params)
     assert MamlVaeConfig(**params, min_class_size=25).data_digest
-    assert "under min_class_size: tiny" in caplog.text
+    assert "under min_class_size: 'tiny'" in caplog.text
 
 
 def test_images_without_labels_do_for_a_vae_in_any_form():
@@ -285,3 +285,23 @@ def test_a_torchvision_dataset_reads_like_its_arrays(monkeypatch):
     ):
         with pytest.raises(ValueError, match=complaint):
             load(f"torchvision:{name}")
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda x: 1.7e9 + x, lambda x: 1e6 + x, lambda x: 1e-50 * x, lambda x: 2**60 + (x > 0)],
+)
+def test_a_column_that_float32_would_blur_is_refused_with_its_cure(spoil):
+    x = np.random.default_rng(0).normal(size=(50, 3))
+    x = x.astype((column := spoil(x[:, 1])).dtype)
+    x[:, 1] = column
+    np.save("x.npy", x)
+    with pytest.raises(ValueError, match=r"x\[:, 1\].*[Ss]ubtract"):
+        load("x.npy", likelihood="gaussian")
+
+
+def test_columns_that_float32_holds_well_enough_are_kept():
+    noise = np.random.default_rng(0).normal(size=50)
+    x = np.stack([1e3 + noise, 1.7e9 + 1e6 * noise, 1e7 + noise.round(), 0 * noise + 0.1, noise], 1)
+    np.save("x.npy", x)
+    assert sizes_of(load("x.npy", likelihood="gaussian")[1]) == [[30], [10], [10]]

@@ -84,3 +84,35 @@ class Shifted(Normal):
 
     def log_prob(self, z):
         return super().log_prob(z - self.mean)
+
+
+class Vamp(nn.Module):
+    """VampPrior, as a user would write it."""
+
+    def __init__(self, latent_dim, image_shape, components=4):
+        super().__init__()
+        self.images = nn.Parameter(torch.rand(components, *image_shape))
+
+    def mixture(self, encode):
+        mean, log_variance = encode(self.images.clamp(0, 1))
+        gaussians = D.Independent(D.Normal(mean, (log_variance / 2).exp()), 1)
+        return D.MixtureSameFamily(D.Categorical(torch.ones(len(mean))), gaussians)
+
+    def log_prob(self, z, encode):
+        return self.mixture(encode).log_prob(z)
+
+    def sample(self, count, encode):
+        return self.mixture(encode).sample((count,))
+
+
+class Likelihood(nn.Module):
+    def __init__(self, dimensions, family="laplace"):
+        super().__init__()
+        self.family, self.log_scale = family, nn.Parameter(torch.zeros(dimensions))
+
+    def distribution(self, decoded):
+        if self.family == "error":
+            return decoded.square()
+        if self.family == "bernoulli":
+            return D.Bernoulli(logits=decoded)
+        return D.Laplace(decoded, self.log_scale.exp())

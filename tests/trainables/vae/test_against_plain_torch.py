@@ -1,5 +1,7 @@
 """The fast paths against the models and the optimiser as they are usually written."""
 
+import copy
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -10,6 +12,7 @@ from trainables.vae.config import VaeConfig
 from trainables.vae.cpu import products
 from trainables.vae.model import Autoencoder, Batch
 from trainables.vae.streams import Stream
+from trainables.vae.trainable import Vae
 
 
 @pytest.mark.parametrize("prior", ["standard", "mog", "vamp", "pseudo_inputs"])
@@ -49,3 +52,19 @@ def test_adam():
         (x.T @ theirs.T).sin().sum().backward()
         reference.step()
     assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("prior", ["vamp", "pseudo_inputs"])
+def test_normalized_adam_scales_the_gradient_of_each_of_the_plain_models_tensors(small, prior):
+    run = Vae(small | {"prior": prior, "optimizer": "normalized_adam"}, 0)
+    plain = PlainVae(run.config, copy.deepcopy(run.model.state_dict()))
+    reference = torch.optim.Adam(plain.parameters(), lr=run.config.lr)
+    for batch in run.training_batches(1):
+        run.optimizer.minimize(run.model(batch).loss(1).mean())
+        reference.zero_grad()
+        plain(batch.images.float(), 1, batch.noise).mean().backward()
+        for parameter in plain.parameters():
+            parameter.grad /= parameter.grad.norm() + 1e-7
+        reference.step()
+    ours = PlainVae(run.config, run.model.state_dict())
+    assert_close(ours.state_dict(), plain.state_dict(), rtol=1e-3, atol=1e-4)

@@ -41,6 +41,12 @@ def test_inapplicable_parameters_have_no_effect(each_prior):
         "adapt_steps": 2,
         "adapt_images": 2,
         "binarization": "bernoulli",
+        "adapt": "decoder",
+        "data_shape": "3",
+        "likelihood_options": {"a": 1},
+        "mixture_weights": "learnt",
+        "pseudo_layers": 2,
+        "pseudo_width": 9,
     }
     if "pseudo_centres" in each_prior:
         others["pseudo_centres"] = "learnt"
@@ -53,5 +59,6 @@ def test_where_the_papers_inner_step_overshoots_the_default_is_a_value_of_its_ow
     declaration = Declaration("maml_vae")
     assert declaration.defaults["inner_lr"] == declaration.resolve({})["inner_lr"] == 0.05
     assert declaration.resolve({"network": "conv"})["inner_lr"] == 0.002
+    assert declaration.resolve({"likelihood": "gaussian"})["inner_lr"] == 0.002
     assert declaration.resolve({"warmup_epochs": 0})["inner_lr"] == 0.002
     assert declaration.resolve({"network": "conv", "inner_lr": 0.05})["inner_lr"] == 0.05

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -13,7 +15,7 @@ LEVELS = torch.arange(256).byte().unsqueeze(1)
 
 
 def likelihood(scale, dtype):
-    made = DiscretisedLogistic(1).to(dtype)
+    made = DiscretisedLogistic(SimpleNamespace(pixels=1, has_vectors=False)).to(dtype)
     made.log_scale.data.fill_(np.log(scale))
     return made
 
@@ -47,7 +49,7 @@ def test_far_in_the_tails_float32_stays_finite_and_normalised(scale, output):
     "network",
     [
         {},
-        {"network": "conv", "channels": 4, "prior": "vamp"},
+        {"network": "conv", "channels": 8, "prior": "vamp"},
         {"network": "tests.trainables.vae.modules:Network", "network_options": {"colours": 3}},
     ],
 )

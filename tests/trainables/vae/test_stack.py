@@ -59,7 +59,10 @@ def assert_as_alone(run, history, final):
     for found, expected in zip(history, iter(alone.step, None), strict=True):
         assert_same(found, expected)
     assert_same(final, alone.evaluate())
-    assert_close(run.state_dict(), alone.state_dict(), rtol=1e-2, atol=2e-3)
+    # Before batch norm, a pixel that is ink in a whole batch has a gradient of mere rounding, which
+    # Adam scales up to a step.
+    has_norm = (run.config.network_options or {}).get("layer") == "batch_norm"
+    assert_close(run.state_dict(), alone.state_dict(), rtol=1e-2, atol=2e-2 if has_norm else 2e-3)
 
 
 def to_the_end(runs):
@@ -106,6 +109,13 @@ def test_members_equal_lone_runs_through_a_nan_and_a_kill(kind, small, model, si
         {"binarization": "bernoulli", "prior": "vamp", "both_nlls": True},
         {"prior": f"{OWN}:Normal", "network": f"{OWN}:Network", "both_nlls": True},
         pytest.param({"prior": "vamp", "network": f"{OWN}:Network"}, marks=slow),
+        pytest.param({"likelihood": f"{OWN}:Likelihood", "both_nlls": True}, marks=slow),
+        pytest.param(  # With this likelihood the rows are vectors.
+            {"likelihood": "gaussian", "prior": "vamp", "mixture_weights": "learnt"}
+            | {"optimizer": "normalized_adam", "both_nlls": True},
+            marks=slow,
+        ),
+        pytest.param(MODELS["conv-mog"] | {"optimizer": "normalized_adam"}, marks=slow),
         pytest.param(
             {"network": f"{OWN}:Network", "network_options": {"layer": "batch_norm"}}, marks=slow
         ),
@@ -118,7 +128,16 @@ def test_other_likelihoods_custom_modules_and_the_second_nll_stack_too(kind, sma
     assert_as_alone(runs[1], histories[1], finals[1])
 
 
-@pytest.mark.parametrize("more", [{"inner_steps": 2}, {"first_order": True}])
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"inner_steps": 2},
+        {"first_order": True},
+        {"adapt": "prior", "mixture_weights": "learnt"},
+        {"adapt": "encoder"},
+        {"train_ways": 2},
+    ],
+)
 @pytest.mark.slow
 def test_other_inner_loops_stack_too(small, more):
     configs = varied(MamlVae, small | more | {"prior": "pseudo_inputs"}, 2)

@@ -9,7 +9,6 @@ import torch
 from sklearn.datasets import load_digits
 from torch.testing import assert_close
 
-from benchmarks.vae_short import independent_pixels
 from trainables import archive
 from trainables.vae import epochs, feed
 from trainables.vae.streams import Stream
@@ -18,6 +17,13 @@ from trainables.vae.trainable import MamlVae, Vae
 
 def history(run):
     return list(iter(run.step, None))
+
+
+def independent_pixels(run):
+    """The validation NLL of the model that knows only each pixel's frequency in training."""
+    train, val = run.feed.images.train, run.feed.images.held_out["val"]
+    frequencies = (train.sum(0) + 1) / (len(train) + 2)
+    return -torch.distributions.Bernoulli(frequencies).log_prob(val.float()).sum(-1).mean().item()
 
 
 def resumed(kind, config, run):

@@ -1,4 +1,4 @@
-"""Images from NumPy's files: an .npy, an .npz, or a folder of .npy files."""
+"""Images or vectors from NumPy's files: an .npy, an .npz, or a folder of .npy files."""
 
 import math
 import re
@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from sweeper_common.errors import InputError
-from trainables.datasets.images.ink import in_bytes
+from trainables.datasets.images.ink import as_drawing
 from trainables.datasets.images.prepared import (
     MAX_IMAGES,
     SPLIT_NAMES,
@@ -22,6 +22,8 @@ from trainables.datasets.images.prepared import (
 )
 
 MAX_BYTES = 2_000_000_000
+MAX_VECTOR = 3 * 64 * 64  # as long as the largest image
+MAX_ROUNDING = 0.005  # of a column's standard deviation; the Gaussian's floor is four times that
 _ROLES = {"images": "images", "x": "images", "labels": "labels", "y": "labels"}
 
 
@@ -34,7 +36,9 @@ def read(files: list[Path], rules: ImageRules, notes: list[str]) -> Iterator[Lab
     names = _roles(list(arrays))
     if unused := arrays.keys() - names.values():
         notes.append(f"left out, as neither images nor labels: {some(sorted(unused))}")
-    pixels = {split: _as_images(arrays[names[split, r]]) for split, r in names if r == "images"}
+    given = {split: arrays[names[split, role]] for split, role in names if role == "images"}
+    are_vectors = rules.vectors and all(array.ndim == 2 for array in given.values())
+    pixels = _as_vectors(given) if are_vectors else {s: _as_images(a) for s, a in given.items()}
     if sum(map(len, pixels.values())) > MAX_IMAGES:
         raise InputError(f"it has more than {MAX_IMAGES:,} images")
     low, high = _range(list(pixels.values()))
@@ -43,11 +47,15 @@ def read(files: list[Path], rules: ImageRules, notes: list[str]) -> Iterator[Lab
         if labels.shape not in ((len(images),), (len(images), 1)):
             raise InputError(f"{len(images):,} images need one label each, not {labels.shape}")
         for label, image in zip(labels.ravel().astype(str), images, strict=True):
-            if image.dtype != np.uint8 and rules.is_drawing:
-                image = in_bytes(image)
-            elif not rules.is_drawing:
-                image = (255 * (image.astype(float) - low) / (high - low)).round().astype(np.uint8)
-            yield Labelled(split, str(label), Image.fromarray(image))
+            if are_vectors:
+                side = math.isqrt(len(image))
+                square = image.reshape(side, side) if side**2 == len(image) else None
+                yield Labelled(split, str(label), image.astype(np.float32), square)
+            elif rules.is_drawing:
+                yield Labelled(split, str(label), as_drawing(image), image)
+            else:
+                levels = (255 * (image.astype(float) - low) / (high - low)).round().astype(np.uint8)
+                yield Labelled(split, str(label), Image.fromarray(levels), image)
 
 
 def _load(files: list[Path]) -> dict[str, np.ndarray]:
@@ -104,6 +112,34 @@ def _range(splits: list[np.ndarray]) -> tuple[float, float]:
     return next((start, end) for start, end in usual if start <= low and high <= end)
 
 
+def _as_vectors(splits: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return each split's (vectors, length), if they are fit for float32."""
+    if len(lengths := {array.shape[1] for array in splits.values()}) > 1:
+        raise InputError(f"its splits have vectors of different lengths: {sorted(lengths)}")
+    for array in splits.values():
+        if not array.size or array.shape[1] > MAX_VECTOR:
+            raise InputError(
+                f"x has the shape {array.shape}: a vector has 1 to {MAX_VECTOR:,} values"
+            )
+        if array.dtype.kind not in "biuf" or not (np.abs(array.astype(float)) < 1e30).all():
+            raise InputError(f"x, of {array.dtype}, should hold finite numbers only")
+    if (train := splits.get("", splits.get("train"))) is not None:
+        _check_rounding(train)
+    return splits
+
+
+def _check_rounding(vectors: np.ndarray) -> None:
+    """A column that float32 rounds to a few values would get far too high a density."""
+    exact, varies = vectors.astype(float), (vectors != vectors[0]).any(0)
+    rounding = np.abs(exact - vectors.astype(np.float32)).max(0)
+    if blurred := np.flatnonzero(varies & (rounding >= MAX_ROUNDING * exact.std(0))).tolist():
+        raise InputError(
+            f"models compute in float32, which would round away the differences within "
+            f"{some(f'x[:, {column}]' for column in blurred)}. Subtract such a column's mean, "
+            "and rescale it if its values are tiny"
+        )
+
+
 def _as_images(pixels: np.ndarray) -> np.ndarray:
     """Return (images, height, width), perhaps with three or four channels after those."""
     shape = pixels.shape
@@ -114,7 +150,10 @@ def _as_images(pixels: np.ndarray) -> np.ndarray:
     if pixels.ndim == 4 and pixels.shape[3] == 1:
         pixels = pixels[..., 0]
     if pixels.ndim < 3 or pixels.shape[3:] not in ((), (3,), (4,)) or not pixels.size:
-        raise InputError(f"images has the shape {shape}, and should be (images, height, width)")
+        wanted = "(images, height, width)"
+        if pixels.ndim == 2:
+            wanted += ". Vectors need `likelihood: gaussian`, or one of your own"
+        raise InputError(f"images has the shape {shape}, and should be {wanted}")
     if pixels.dtype.kind not in "biuf" or not np.isfinite(pixels).all():
         raise InputError(f"images, of {pixels.dtype}, should hold finite numbers only")
     return pixels

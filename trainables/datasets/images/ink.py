@@ -1,4 +1,4 @@
-"""Any picture as a small square of bytes: a drawing's ink, or a photograph's own values."""
+"""Any picture as a small one of bytes: a drawing's ink, or a photograph's own values."""
 
 import numpy as np
 from PIL import Image, ImageChops, ImageOps
@@ -6,21 +6,22 @@ from PIL import Image, ImageChops, ImageOps
 _ONE_SHADE = 32  # levels of grey within which a shape on transparency has no drawing on it
 
 
-def to_ink(image: Image.Image, side: int, ink: str) -> bytes:
-    """Return the image as side × side bytes of ink, from 0 for the background to 255.
+def to_ink(image: Image.Image, side: int, ink: str) -> np.ndarray:
+    """Return (1, height, width) bytes of ink, from 0 for the background to 255.
 
-    `ink` says whether the drawing is "dark" or "light". With "auto", its background decides.
+    The longer side becomes `side`. `ink` says whether the drawing is "dark" or "light". With
+    "auto", its background decides.
     """
     grey, alpha = _grey_and_alpha(ImageOps.exif_transpose(image))
     drawing = _light_on_dark(grey, alpha, ink)
     # Shrinking fades thin strokes, which the threshold would then erase.
-    return _centred(ImageOps.autocontrast(_fitted(drawing, side)), side).tobytes()
+    return np.asarray(ImageOps.autocontrast(_fitted(drawing, side)))[None]
 
 
-def to_levels(image: Image.Image, side: int, kind: str) -> bytes:
-    """Return the image's own values on black, as side × side bytes for each channel.
+def to_levels(image: Image.Image, side: int, kind: str) -> np.ndarray:
+    """Return the image's own values on black, as (channels, height, width) bytes.
 
-    `kind` is "grey" for one channel, or "colour" for three.
+    The longer side becomes `side`. `kind` is "grey" for one channel, or "colour" for three.
     """
     if image.mode.startswith("I"):
         image = Image.fromarray((np.asarray(image).clip(0, 65535) // 257).astype(np.uint8))
@@ -28,8 +29,19 @@ def to_levels(image: Image.Image, side: int, kind: str) -> bytes:
         image = Image.fromarray(in_bytes(np.asarray(image)))
     black = Image.new("RGBA", image.size, "black")
     opaque = Image.alpha_composite(black, image.convert("RGBA"))
-    square = _centred(_fitted(opaque.convert("RGB" if kind == "colour" else "L"), side), side)
-    return b"".join(channel.tobytes() for channel in square.split())
+    fitted = _fitted(opaque.convert("RGB" if kind == "colour" else "L"), side)
+    return np.stack([np.asarray(channel) for channel in fitted.split()])
+
+
+def as_drawing(values: np.ndarray) -> Image.Image:
+    """Return the image of an array, with values that are no bytes stretched to full contrast."""
+    return Image.fromarray(values if values.dtype == np.uint8 else in_bytes(values))
+
+
+def centred(pixels: np.ndarray, side: int) -> np.ndarray:
+    """Return (channels, height, width) in the middle of a black square."""
+    spare = [side - length for length in pixels.shape[1:]]
+    return np.pad(pixels, [(0, 0), *((each // 2, each - each // 2) for each in spare)])
 
 
 def in_bytes(values: np.ndarray) -> np.ndarray:
@@ -42,12 +54,6 @@ def _fitted(image: Image.Image, side: int) -> Image.Image:
     scale = side / max(image.size)
     width, height = (max(1, round(length * scale)) for length in image.size)
     return image.resize((width, height), Image.Resampling.BILINEAR)
-
-
-def _centred(image: Image.Image, side: int) -> Image.Image:
-    square = Image.new(image.mode, (side, side))
-    square.paste(image, ((side - image.width) // 2, (side - image.height) // 2))
-    return square
 
 
 def _grey_and_alpha(image: Image.Image) -> tuple[Image.Image, ...]:

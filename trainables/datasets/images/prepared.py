@@ -19,9 +19,11 @@ ClassesBySize = dict[str, dict[int, Sequence[str]]]  # by split and number of im
 class Split(NamedTuple):
     """The images of one split, class after class."""
 
-    ink: np.ndarray  # uint8, (images, pixels); in colour, all red values, then green, then blue
+    # Bytes, (images, pixels); in colour, all red values, then green, then blue. Vectors are floats.
+    ink: np.ndarray
     sizes: tuple[int, ...]  # the number of images in each class
     names: tuple[str, ...] = ()  # of the classes, if the images are a user's
+    is_padded: bool = False  # Some of the pixels are then no part of the data.
 
     @property
     def has_labels(self) -> bool:
@@ -34,7 +36,8 @@ class Labelled(NamedTuple):
 
     split: str  # "" if the source names none
     name: str  # of its class
-    image: Any  # a Pillow image
+    image: Any  # a Pillow image, or a vector as an array
+    source: np.ndarray | None = None  # the array behind `image`, if it can be read as a picture
 
 
 class ImageRules(NamedTuple):
@@ -43,6 +46,7 @@ class ImageRules(NamedTuple):
     side: int
     ink: str  # for a drawing "auto", "dark" or "light"; "grey" or "colour" keeps an image's values
     min_class_size: int
+    vectors: bool = False  # Whether an array's rows are vectors, and no flat images.
 
     @property
     def is_drawing(self) -> bool:
@@ -83,7 +87,8 @@ def read(file: Path | None) -> dict[str, Split]:
         ink = arrays[split]
         sizes = [ink.shape[1]] * len(ink) if ink.ndim == 3 else arrays[f"{split}_sizes"].tolist()
         names = arrays[f"{split}_names"].tolist() if f"{split}_names" in arrays else ()
-        splits[split] = Split(ink.reshape(-1, ink.shape[-1]), tuple(sizes), tuple(names))
+        is_padded = bool(arrays.get("padded", False))
+        splits[split] = Split(ink.reshape(-1, ink.shape[-1]), tuple(sizes), tuple(names), is_padded)
         splits[split].ink.flags.writeable = False
     return splits
 

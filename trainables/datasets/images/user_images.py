@@ -28,16 +28,23 @@ from trainables.datasets.images.prepared import (
 )
 
 MAX_DEPTH = 8  # of folders
-_RECIPE = "images 1"  # Change it when the prepared arrays change.
+_RECIPE = "images 2"  # Change it when the prepared arrays change.
+# Today's comes first. The others give the stored runs of earlier versions their data.
+_EDITIONS = (
+    convert.Edition(),
+    convert.Edition(ranks_prepared=True),
+    convert.Edition(ranks_prepared=True, pads=True),
+)
 _warn_once = functools.cache(logging.getLogger(__name__).warning)
 
 
 class Description(NamedTuple):
-    """The digest and classes of a prepared file, and notes on what was left out of it."""
+    """The digest, classes and shape of a prepared file, and notes on what was left out of it."""
 
     digest: str
     classes: ClassesBySize
     notes: list[str]
+    shape: str  # "28x20" for a rectangle, a vector's length, or "" for a square
 
 
 class UserImages(NamedTuple):
@@ -60,23 +67,26 @@ class UserImages(NamedTuple):
         """Return the prepared file with this digest. Raises `InputError` if the images changed."""
         if (kept := cache_dir() / digest / self._name).exists():
             return kept
-        if describe(current := self._current()).digest != digest:
+        editions = (each for each in _EDITIONS if not (each.pads and self.rules.vectors))
+        copies = map(self._current, editions)
+        if not (current := next((f for f in copies if describe(f).digest == digest), None)):
             raise InputError(f"{self.path} has changed: its data_digest is no longer {digest}")
         return files.make_once(f"{digest}/{self._name}", lambda to: to.write(current.read_bytes()))
 
     @property
     def _name(self) -> str:
-        return f"images-{files.fingerprint(json.dumps([self.path, *self.rules]))}.npz"
+        return f"images-{files.fingerprint(json.dumps([_RECIPE, self.path, *self.rules]))}.npz"
 
-    def _current(self) -> Path:
+    def _current(self, edition: convert.Edition = _EDITIONS[0]) -> Path:
         """Images are decoded again only if a file's name, size or time has changed."""
         if shipped := files.shipped(self._name):
             return shipped
         notes: list[str] = []
         found, images = self._open(notes)
         stamps = [(str(file), (about := file.stat()).st_size, about.st_mtime_ns) for file in found]
-        name = f"{files.fingerprint(json.dumps([_RECIPE, stamps]))}/{self._name}"
-        return files.make_once(name, functools.partial(convert.convert, images, self.rules, notes))
+        name = f"{files.fingerprint(json.dumps([edition, stamps]))}/{self._name}"
+        write = functools.partial(convert.convert, images, self.rules, notes, edition)
+        return files.make_once(name, write)
 
     def _open(self, notes: list[str]) -> tuple[list[Path], Iterator[Labelled]]:
         """The files, and an iterator that reads their images when it is asked for them."""
@@ -118,4 +128,6 @@ def describe(prepared: Path) -> Description:
             for name, size in zip(saved[f"{split}_names"].tolist(), sizes, strict=True):
                 names[size].append(name)
             classes[split] = dict(names)
-        return Description(digest.hexdigest()[:12], classes, saved["notes"].tolist())
+        lengths = saved["shape"].tolist()
+        shape = "" if lengths[:1] == lengths[1:] else "x".join(map(str, lengths))
+        return Description(digest.hexdigest()[:12], classes, saved["notes"].tolist(), shape)
