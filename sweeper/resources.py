@@ -1,10 +1,12 @@
 """What a run asks for, fitted to the machines that are there."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from sweeper_common.errors import InputError
+from trainables import cuda
 
 _ON_THE_CPU = "To run on the CPU, use --gpus 0"
 
@@ -42,33 +44,39 @@ class Node(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """Each trainable's fitted request, and how many runs or stacks the machines take at once."""
+    """The fitted request of each `Run.kind`, and how many runs or stacks can run at once."""
 
     requests: Mapping[str, ResourceRequest] = {}
     slots: int = 1
+    cores: float = 0  # For each card, on the node that has the fewest.
 
-    def device_for(self, trainable: str) -> str:
+    def device_for(self, kind: str) -> str:
         """Return "cuda" or "cpu"."""
-        return "cuda" if self._gpu(trainable) else "cpu"
+        return "cuda" if self._gpu(kind) else "cpu"
 
-    def workers_for(self, trainable: str) -> int:
+    def workers_for(self, kind: str) -> int:
         """Return over how many stacks to spread runs. On a card, one large stack beats several."""
-        return max(1, math.ceil(self.slots * min(1, self._gpu(trainable) or 1)))
+        return max(1, math.ceil(self.slots * min(1, self._gpu(kind) or 1)))
 
-    def _gpu(self, trainable: str) -> float:
-        return self.requests[trainable].gpu if trainable in self.requests else 0
+    def _gpu(self, kind: str) -> float:
+        return self.requests[kind].gpu if kind in self.requests else 0
 
 
 def without_unusable_gpus(
-    requests: dict[str, ResourceRequest], torch_users: frozenset[str], problem: str
+    requests: dict[str, ResourceRequest],
+    torch_users: frozenset[str],
+    problem: str,
+    on_cluster: bool = False,
 ) -> tuple[dict[str, ResourceRequest], str]:
     """Return requests in which torch's users have no GPU, and a warning that names the problem.
 
-    Raises `InputError` if the spec asked for the GPU.
+    That is only for a torch without CUDA, on a machine that merely happens to have a GPU. Any other
+    problem raises `InputError`, as does a GPU that the spec, a cluster or a scheduler has given.
     """
     hit = {name: r for name, r in requests.items() if name in torch_users and r.gpu}
+    is_given = on_cluster or bool(os.environ.get("CUDA_VISIBLE_DEVICES"))
     for name, request in hit.items():
-        if not request.gpu_is_optional:
+        if is_given or not (request.gpu_is_optional and cuda.is_absent(problem)):
             raise InputError(f"a run of {name} needs a GPU, but {problem}. {_ON_THE_CPU}")
     warning = f"the runs of {', '.join(hit)} use the CPU, because {problem}"
     return requests | {name: r._replace(gpu=0) for name, r in hit.items()}, warning

@@ -1,9 +1,10 @@
 """Check that torch can use a GPU, and make its arithmetic there repeatable.
 
-Only `problem`, `set_up` and `exact` import torch.
+Only `problem`, `counted_as` and the two that set it up import torch.
 """
 
 import contextlib
+import importlib
 import os
 import platform
 import re
@@ -14,6 +15,8 @@ from typing import Any
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|RESOURCE_EXHAUSTED|_ALLOC_FAILED|can't allocate memory", re.IGNORECASE
 )
+_APPLE = "Apple Silicon, which Ray counts as a GPU but which has no CUDA"
+_CPU_BUILD = "is a CPU build"
 
 
 def problem(launch: bool = True) -> str | None:
@@ -26,19 +29,24 @@ def problem(launch: bool = True) -> str | None:
     build = f"torch {torch.__version__}"
     if not torch.cuda.is_available():
         if (sys.platform, platform.machine()) == ("darwin", "arm64"):
-            return "the GPU is Apple Silicon, which Ray counts as a GPU but which has no CUDA"
+            return f"the GPU is {_APPLE}"
         if not torch.backends.cuda.is_built():
-            return f"{build} is a CPU build"
+            return f"{build} {_CPU_BUILD}"
         return f"{build} finds no card, or no driver new enough for CUDA {torch.version.cuda}"
-    cards = range(torch.cuda.device_count() if launch else 0)
-    for index in {torch.cuda.get_device_name(index): index for index in cards[::-1]}.values():
+    working, failure = set[str](), None
+    for index in range(torch.cuda.device_count() if launch else 0):
         try:
-            torch.ones(1, device=f"cuda:{index}").add(1).item()
+            if (model := torch.cuda.get_device_name(index)) not in working:
+                torch.ones(1, device=f"cuda:{index}").add(1).item()
+                working.add(model)
         except RuntimeError as error:
-            if is_out_of_memory(error) or "busy" in str(error):
-                continue  # Another job has the card for now.
-            return _too_old(torch, index) or f"CUDA fails: {str(error).splitlines()[0]}"
-    return None
+            if too_old := _too_old(torch, index):
+                return too_old
+            if not (
+                is_out_of_memory(error) or "busy" in str(error)
+            ):  # That is another job's doing.
+                failure = failure or f"CUDA fails: {str(error).splitlines()[0]}"
+    return None if working else failure  # Runs will keep off a card that alone is broken.
 
 
 def _too_old(torch: Any, index: int) -> str | None:
@@ -53,22 +61,46 @@ def _too_old(torch: Any, index: int) -> str | None:
     return None
 
 
-def set_up() -> None:
-    """Make float32 mean float32 in convolutions, and choose deterministic kernels.
+def is_absent(problem: str) -> bool:
+    """Tell whether a `problem` is that torch has no CUDA at all, rather than one that fails."""
+    return problem.endswith((_CPU_BUILD, _APPLE))
 
-    An operation that has no such kernel warns. Products of matrices use no TF32 by default.
+
+@contextlib.contextmanager
+def counted_as(cards: int) -> Iterator[None]:
+    """Answer torch's question of how many cards there are, so that this process can still fork.
+
+    torch would leave the driver's library open, and on a MIG slice it would start CUDA.
+    """
+    with contextlib.ExitStack() as undo:
+        # A run will meet an import's error again. A torch without these is asked as ever.
+        with contextlib.suppress(Exception):
+            for name in ("_device_count_nvml", "_device_count_amdsmi") if cards else ():
+                module = importlib.import_module("torch.cuda")
+                undo.callback(setattr, module, name, getattr(module, name))
+                setattr(module, name, lambda: cards)
+        yield
+
+
+def set_up(exact: bool = True) -> None:
+    """Choose convolutions and products of matrices that repeat.
+
+    With `exact`, float32 means float32, and other kernels are deterministic if torch has such. That
+    is for code that we know: it clashes with `fp32_precision`, and ends `torch.compile`'s tuning.
     """
     import torch
 
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.backends.cudnn.allow_tf32 = False
-    if not torch.are_deterministic_algorithms_enabled():
+    torch.backends.cudnn.deterministic = True
+    if exact:
+        torch.backends.cudnn.allow_tf32 = False
+    if exact and not torch.are_deterministic_algorithms_enabled():
         torch.use_deterministic_algorithms(True, warn_only=True)
         _fill_new_tensors(False)  # It would add a kernel to every allocation.
 
 
 @contextlib.contextmanager
-def exact() -> Iterator[None]:
+def set_up_for_now(exact: bool) -> Iterator[None]:
     """Call `set_up`, and put torch's settings back after the block."""
     import torch
 
@@ -76,12 +108,12 @@ def exact() -> Iterator[None]:
     layers = [getattr(cudnn, name) for name in ("conv", "rnn") if hasattr(cudnn, name)]
     precisions = [layer.fp32_precision for layer in layers]
     had_tf32 = "tf32" in precisions if layers else cudnn.allow_tf32
-    was_deterministic = torch.are_deterministic_algorithms_enabled()
-    set_up()
+    was_deterministic, repeated = torch.are_deterministic_algorithms_enabled(), cudnn.deterministic
+    set_up(exact)
     try:
         yield
     finally:
-        cudnn.allow_tf32 = had_tf32
+        cudnn.deterministic, cudnn.allow_tf32 = repeated, had_tf32
         for layer, precision in zip(layers, precisions, strict=True):
             layer.fp32_precision = precision
         if not was_deterministic:
@@ -101,9 +133,10 @@ def settings() -> str:
         has_tf32 = any(kind.fp32_precision == "tf32" for kind in (cudnn.conv, cudnn.rnn, matmul))
     else:
         has_tf32 = cudnn.allow_tf32 or matmul.allow_tf32
-    # With `benchmark`, which kernel is chosen depends on timings.
-    repeats = torch.are_deterministic_algorithms_enabled() and not cudnn.benchmark
-    return f"TF32 {'on' if has_tf32 else 'off'}, {'' if repeats else 'not '}deterministic"
+    # With `benchmark`, timings choose the kernel. With `warn_only`, attention and others may vary.
+    is_lax = cudnn.benchmark or torch.is_deterministic_algorithms_warn_only_enabled()
+    repeats = torch.are_deterministic_algorithms_enabled() and not is_lax
+    return f"TF32 {'on' if has_tf32 else 'off'}, {'deterministic' if repeats else 'may vary'}"
 
 
 def is_started() -> bool:

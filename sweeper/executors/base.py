@@ -27,12 +27,8 @@ class Executor(ABC):
         """
 
     @abstractmethod
-    def submit(self, groups: list[Group]) -> None:
-        """Queue these groups behind the earlier ones."""
-
-    def submit_first(self, groups: list[Group]) -> None:
-        """Queue these groups before the earlier ones, if the executor can."""
-        self.submit(groups)
+    def submit(self, groups: list[Group], first: bool = False) -> None:
+        """Queue these groups behind the earlier ones, or with `first` before them."""
 
     @abstractmethod
     def wait(self) -> None:

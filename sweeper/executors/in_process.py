@@ -1,17 +1,22 @@
 """Run one run after another in this process, without Ray."""
 
 import contextlib
+import importlib.util
 import logging
 import os
 import socket
+import tempfile
 from collections import deque
 from collections.abc import Iterator
+from pathlib import Path
 
 from sweeper import resources
 from sweeper.control.background import repeating
 from sweeper.control.stopping import Stop
 from sweeper.events import Watcher
 from sweeper.executors.base import Executor
+from sweeper.gpus import nvml
+from sweeper.gpus.cards import Cards
 from sweeper.project.loading import Project
 from sweeper.resources import ResourceRequest
 from sweeper.runs import Group, Job
@@ -33,7 +38,9 @@ class InProcessExecutor(Executor):
 
     @contextlib.contextmanager
     def started(self, on_event: Watcher) -> Iterator[None]:
-        requests, machine = self._job.requests, self._this_machine()
+        requests = self._job.requests
+        names = nvml.visible() if any(request.gpu for request in requests.values()) else []
+        machine = self._this_machine(len(names))
         wanted = [r for name, r in requests.items() if name in self._job.torch_users and r.gpu]
         is_demanded = not all(request.gpu_is_optional for request in wanted)
         # A context that is broken already is no reason to refuse: runs then get new processes.
@@ -43,20 +50,24 @@ class InProcessExecutor(Executor):
         self.layout = resources.Layout(self._requests)
         log.info("In this process, %s", resources.describe(self._requests, 1))
         here = HereRunner(self._job, self._project, self._stop)
-        self._worker = Worker(self._job, self._project.folder, on_event, self._stop.requested, here)
-        with (
-            contextlib.closing(self._worker),
-            contextlib.closing(here),
-            global_random.preserved(),
-            repeating(0.25, self._worker.report_steps),
-        ):
-            yield
+        listeners = on_event, self._stop.requested
+        with tempfile.TemporaryDirectory(prefix="sweeper-cards-") as folder:
+            # A process cannot change its cards once it has used one, so they are only measured.
+            cards = Cards(names, Path(folder, "cards.json"), *listeners, places=False)
+            self._worker = Worker(self._job, self._project.folder, *listeners, cards, here)
+            with (
+                contextlib.closing(self._worker),
+                contextlib.closing(here),
+                global_random.preserved(),
+                repeating(0.25, self._worker.report_steps),
+            ):
+                yield
 
-    def submit(self, groups: list[Group]) -> None:
-        self._waiting.extend(groups)
-
-    def submit_first(self, groups: list[Group]) -> None:
-        self._waiting.extendleft(reversed(groups))
+    def submit(self, groups: list[Group], first: bool = False) -> None:
+        if first:
+            self._waiting.extendleft(reversed(groups))
+        else:
+            self._waiting.extend(groups)
 
     def wait(self) -> None:
         group = self._waiting.popleft()
@@ -69,9 +80,9 @@ class InProcessExecutor(Executor):
             log.warning("%s", warning)
         return requests
 
-    def _this_machine(self) -> resources.Node:
-        gpus = 0
-        if any(request.gpu for request in self._job.requests.values()):
+    def _this_machine(self, gpus: int) -> resources.Node:
+        is_wanted = any(request.gpu for request in self._job.requests.values())
+        if is_wanted and not gpus and importlib.util.find_spec("torch"):  # It knows AMD's too.
             import torch
 
             gpus = torch.cuda.device_count()

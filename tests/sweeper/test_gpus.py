@@ -111,16 +111,37 @@ def test_our_torch_is_tried_only_for_runs_that_would_compute_with_it(imports, fo
         sweeper.run(form | {"resources": {"gpu": 1}}, "out", in_process=True)
 
 
-def test_a_card_too_old_is_refused_if_asked_for_and_else_done_without(card, monkeypatch, caplog):
+def test_a_card_too_old_is_refused(card, monkeypatch):
     def no_kernel(size, device):
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
 
     monkeypatch.setattr(torch, "ones", no_kernel)
     cause = "the Tesla V100 has compute capability 7.0, and this build"
     with pytest.raises(InputError, match=rf"{cause} .* needs at least 7\.5"):
-        run("return {'loss': 1}", resources={"gpu": 1})
+        run("return {'loss': 1}")
+
+
+def test_a_cpu_build_does_without_a_card_unless_that_was_given(card, monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: False)
     assert list(run("return {'loss': 1}")["device"]) == ["cpu"]
-    assert f"use the CPU, because {cause}" in caplog.text
+    assert "use the CPU, because torch" in caplog.text
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    with pytest.raises(InputError, match="is a CPU build"):
+        run("return {'loss': 1}", seeds=2)
+
+
+def test_one_broken_card_of_several_refuses_no_sweep(card, monkeypatch):
+    def ones(size, device):
+        if device == "cuda:0":
+            raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
+        return torch.tensor([1.0])
+
+    monkeypatch.setattr(torch, "ones", ones)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: (9, 0))
+    assert "ECC" in cuda.problem()
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert cuda.problem() is None
 
 
 def test_the_generator_is_restored_before_cuda_has_started(card):
@@ -139,17 +160,28 @@ def test_the_generator_is_restored_before_cuda_has_started(card):
 @pytest.mark.parametrize(
     ("body", "recorded"),
     [
-        ("pass", "TF32 off, deterministic"),
-        ("torch.backends.cudnn.allow_tf32 = True", "TF32 on, deterministic"),
-        ("torch.use_deterministic_algorithms(False)", "TF32 off, not deterministic"),
+        ("pass", "TF32 on, may vary"),
+        ("torch.backends.cudnn.allow_tf32 = False", "TF32 off, may vary"),
+        ("torch.use_deterministic_algorithms(True, warn_only=True)", "TF32 on, may vary"),
+        ("torch.use_deterministic_algorithms(True)", "TF32 on, deterministic"),
     ],
 )
 @pytest.mark.slow
 def test_precision_and_determinism_are_set_recorded_and_put_back(card, body, recorded):
     rows = run(f"{body}; return {{'loss': 1}}")
     assert list(rows["device"]) == [f"cuda (Tesla V100, {recorded})"]
-    assert cuda.settings() == "TF32 on, not deterministic"
-    assert torch.backends.cudnn.allow_tf32
+    assert cuda.settings() == "TF32 on, may vary"
+    assert torch.backends.cudnn.allow_tf32 and not torch.backends.cudnn.deterministic
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="has neither setting")
+def test_the_users_precision_can_be_read_and_inductor_may_tune(card):
+    body = """from torch._inductor import config as inductor
+    with torch.backends.flags(fp32_precision="tf32"):
+        return {"tf32": torch.backends.cudnn.allow_tf32, "tunes": not inductor.deterministic}"""
+    rows = run(body)
+    assert rows["tf32"][0] and rows["tunes"][0], rows["error"][0]
 
 
 def test_no_gpu_hides_the_cards_from_the_import_and_the_run(card):

@@ -1,1 +1,1 @@
-"""Execution on Ray Tune. Only a child process imports Ray: see `supervisor`."""
+"""Execution on Ray Tune. Only a child process imports Ray: see `executor`."""

@@ -1,9 +1,12 @@
 """What Tune is given: the job, and its runs in batches. Short runs share a trial."""
 
+import math
+import time
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
+from sweeper.control.stopping import GRACE_SECONDS
 from sweeper.events import Event, Finished, Paused, Warned
 from sweeper.project.masking import Mask
 from sweeper.resources import ResourceRequest
@@ -12,6 +15,7 @@ from sweeper.worker.records import Retries, finished_record, store
 
 TARGET_SECONDS = 20.0
 _MAX_GROUPS = 1000
+_SAVE_SECONDS = GRACE_SECONDS + 2
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,6 +38,8 @@ class Batches:
         self._job, self._waiting, self._requests, self._slots = job, waiting, requests, slots
         self._dealt: dict[str, list[Group]] = {}  # By trial.
         self._finished: set[str] = set()  # Of the runs in `_dealt`.
+        self._leaving: dict[str, tuple[float, str]] = {}  # When and how these trials died.
+        self.node_left_at: float | None = None  # It is None unless nodes come and go.
         self._retries = Retries(job)
         self._successes = 0
         self._seconds = 0.0
@@ -54,7 +60,7 @@ class Batches:
         return Batch(groups, request)
 
     def on_events(self, trial_id: str, events: list[Event], ended: bool) -> None:
-        """Take a trial's events. If it has ended, the runs that it did not get to wait again."""
+        """Take a trial's events. If it has ended, or has no card, its other runs wait again."""
         for event in events:
             if isinstance(event, Finished):
                 self._finished.add(event.run_id)
@@ -68,6 +74,25 @@ class Batches:
                 self._finished.difference_update(run.run_id for run in group)
 
     def on_death(self, trial_id: str, cause: str) -> list[Event]:
+        """Take a worker's death, and return the events. If its job may have ended, see `settle`."""
+        if "SIGTERM" not in cause and self.node_left_at is None:
+            return self._charge(trial_id, cause)
+        self._leaving[trial_id] = time.monotonic(), cause
+        return [Paused(run.run_id) for group in self._dealt.get(trial_id, []) for run in group]
+
+    def settle(self) -> list[Event]:
+        """Take up runs that have had time to save. The end of a job or pod is no run's fault."""
+        events: list[Event] = []
+        for trial_id, (died, cause) in list(self._leaving.items()):
+            if time.monotonic() > died + _SAVE_SECONDS:
+                del self._leaving[trial_id]
+                if "SIGTERM" in cause or (self.node_left_at or -math.inf) > died - _SAVE_SECONDS:
+                    self.on_events(trial_id, [], ended=True)
+                else:
+                    events += self._charge(trial_id, cause)
+        return events
+
+    def _charge(self, trial_id: str, cause: str) -> list[Event]:
         """Charge a worker's death to the first group without records, and return the events.
 
         A stack is halved instead, since it may have been too large, or one member the cause.

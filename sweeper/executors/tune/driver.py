@@ -17,6 +17,8 @@ from sweeper import resources
 from sweeper.events import Warned
 from sweeper.executors.tune import preflight, private_ray
 from sweeper.executors.tune.batches import DriverConfig
+from sweeper.gpus import nvml
+from sweeper.gpus.cards import OWN_CARDS_VARIABLE
 from sweeper.messages import counted
 from sweeper.runs import Group
 from sweeper_common.errors import InputError
@@ -44,18 +46,25 @@ def main() -> None:
             requests = resources.fit(
                 config.job.requests, list(nodes.values()), config.wait_for_nodes
             )
-        requests, warnings = preflight.check_gpus(config.job, nodes, requests)
+        requests, warnings = preflight.check_gpus(config.job, nodes, requests, bool(config.address))
         connection.send(("events", [Warned(warning) for warning in warnings]))
     except InputError as error:
         return connection.send(("refused", str(error)))
-    slots = max(sum(node.slots(r) for node in nodes.values()) for r in requests.values())
+    slots = preflight.slots(nodes, requests)
+    # Stacks are sized for the nodes that are still to come too.
+    planned = int(os.environ.get(private_ray.PLANNED_NODES_VARIABLE, 0))
+    most = max(slots, slots * planned // max(1, len(nodes)))
     where = f"On {counted(len(nodes), 'Ray node')}" if config.address else "On Ray"
     how = f"{where}, {resources.describe(requests, slots)}"
+    cores = min((node.cpu / node.gpu for node in nodes.values() if node.gpu), default=0)
+    is_guess = all(r.gpu_is_optional and not r.gpu for r in requests.values())
+    if cores and is_guess and config.job.commands:
+        how += ". The GPUs stay idle: if the command can use one, say --gpus 1"
     from sweeper.executors.tune import tuner
 
-    connection.send(("training", how, resources.Layout(requests, slots)))
+    connection.send(("training", how, resources.Layout(requests, most, cores), slots))
     try:
-        tuner.fit(config, queue, requests, slots, connection, stop)
+        tuner.fit(config, queue, requests, most, connection, stop)
     except StorageError as error:
         return connection.send(("storage", str(error)))
     if config.address:
@@ -65,9 +74,11 @@ def main() -> None:
 
 def _connect(config: DriverConfig) -> None:
     if config.address is None:
+        wants_gpu = any(request.gpu for request in config.job.requests.values())
         ray.init(
             "local",
             num_cpus=_allowed_cpus(),
+            num_gpus=_own_cards() if wants_gpu else None,
             include_dashboard=False,
             log_to_driver=False,
             _temp_dir=str(config.scratch),
@@ -79,6 +90,14 @@ def _connect(config: DriverConfig) -> None:
         ray.init(config.address, runtime_env=uploaded, log_to_driver=False)
     except Exception as error:
         raise InputError(f"cannot join the Ray cluster at {config.address}: {error}") from error
+
+
+def _own_cards() -> int | None:
+    """Tell the workers that all cards are theirs, and count them. Ray would miss MIG slices."""
+    nvml.use_its_order()
+    if names := nvml.visible():
+        os.environ[nvml.VISIBLE] = os.environ[OWN_CARDS_VARIABLE] = ",".join(names)
+    return len(names) or None
 
 
 def _allowed_cpus() -> int | None:

@@ -45,8 +45,8 @@ class TuneExecutor(Executor):
         job: Job,
         stop: Stop,
         contents: bundle.Contents,
-        address: str | None = None,
-        wait_for_nodes: bool = False,
+        address: str | None,
+        wait_for_nodes: bool,
     ) -> None:
         objects = {name: pickled(name, target) for name, target in job.objects.items()}
         self._job = dataclasses.replace(job, objects=objects)
@@ -79,16 +79,10 @@ class TuneExecutor(Executor):
             yield
             self._stop_runs()
 
-    def submit(self, groups: list[Group]) -> None:
-        self._send("groups", groups)
-
-    def submit_first(self, groups: list[Group]) -> None:
-        self._send("first", groups)
-
-    def _send(self, place: str, groups: list[Group]) -> None:
+    def submit(self, groups: list[Group], first: bool = False) -> None:
         self._unfinished |= {run.run_id: group for group in groups for run in group}
         with contextlib.suppress(ConnectionError):  # `wait` will find that Ray has died.
-            self._connection.send((place, groups))
+            self._connection.send(("first" if first else "groups", groups))
 
     def wait(self) -> None:
         if time.monotonic() > self._connect_by:
@@ -161,9 +155,11 @@ class TuneExecutor(Executor):
                     self._pass_on(event)
             case ("connected",):
                 self._connect_by = float("inf")
-            case ("training", str(how), layout):
+            case ("training", str(how), layout, int(slots)):
                 log.info("%s", how)
-                self.layout, self._slots = layout, layout.slots
+                self.layout, self._slots = layout, slots
+            case ("slots", int(slots)):
+                self._slots = slots
             case ("refused", str(why)):
                 raise InputError(why)
             case ("storage", str(why)):

@@ -41,6 +41,11 @@ def nodes() -> dict[str, Node]:
     }
 
 
+def slots(found: dict[str, Node], requests: dict[str, ResourceRequest]) -> int:
+    """Return the most runs that these nodes take at once."""
+    return max(sum(node.slots(r) for node in found.values()) for r in requests.values())
+
+
 def check(
     job: Job, found: dict[str, Node], requests: dict[str, ResourceRequest], patient: bool
 ) -> dict[str, Node]:
@@ -84,12 +89,12 @@ def check(
 
 
 def check_gpus(
-    job: Job, found: dict[str, Node], requests: dict[str, ResourceRequest]
+    job: Job, found: dict[str, Node], requests: dict[str, ResourceRequest], on_cluster: bool
 ) -> tuple[dict[str, ResourceRequest], list[str]]:
     """Try CUDA on each node that torch would use it on. Return the requests, and any warning.
 
-    If it works nowhere, a GPU that the spec did not ask for is done without. Any other failure
-    raises `InputError`. A node that does not answer is left to the check that each run makes.
+    Raises `InputError` if it fails, unless `without_unusable_gpus` lets the runs do without.
+    A node that does not answer is left to the check that each run makes.
     """
     wanted = [r for name, r in requests.items() if name in job.torch_users and r.gpu]
     task = ray.remote(num_cpus=0, max_retries=0)(_cuda_problem)
@@ -109,7 +114,7 @@ def check_gpus(
         return requests, []
     if len(problems) < len(answers):
         raise InputError(f"{problems[0]}. Take that node out of the cluster, or use --gpus 0")
-    requests, warning = without_unusable_gpus(requests, job.torch_users, problems[0])
+    requests, warning = without_unusable_gpus(requests, job.torch_users, problems[0], on_cluster)
     return requests, [warning]
 
 

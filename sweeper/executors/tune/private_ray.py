@@ -19,6 +19,10 @@ QUIET = {
 _KEEPER_SECONDS = 3.0
 REAL_HOME_VARIABLE = "SWEEPER_REAL_HOME"
 EXPECTED_NODES_VARIABLE = "SWEEPER_EXPECTED_NODES"  # for a cluster that is still starting
+PLANNED_NODES_VARIABLE = "SWEEPER_PLANNED_NODES"  # for one whose nodes come and go, as Slurm's jobs
+BUSY_FILE_VARIABLE = "SWEEPER_BUSY_FILE"  # A node's workers keep touching it while they have runs.
+# Tune's actors have an environment of their own, so workers started ahead would only idle.
+NO_PRESTART = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 
 
 def restore_home() -> None:
@@ -27,28 +31,40 @@ def restore_home() -> None:
         os.environ["HOME"] = home
 
 
-def environment(home: Path) -> dict[str, str]:
-    """Variables, to be set before Ray is imported, for a Ray on loopback with a token of its own.
+def private_home(home: Path) -> dict[str, str]:
+    """Make a folder Ray's home, and return the variables for that. Set them before Ray's import.
 
     A head node asks cloud metadata addresses what it runs on, even with usage reports off,
     unless its home holds `ray_bootstrap_config.yaml`. So it gets a home that does.
     """
     home.mkdir(mode=0o700, exist_ok=True)
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    (home / "token").write_text(secrets.token_hex(32))
-    inherited = {k: v for k, v in os.environ.items() if k not in ("RAY_ADDRESS", "RAY_AUTH_TOKEN")}
-    own = {
+    return {
         "HOME": str(home),
         REAL_HOME_VARIABLE: str(Path.home()),
         "PYTHONUSERBASE": site.getuserbase(),  # which would otherwise move with the home
+    }
+
+
+def environment(home: Path) -> dict[str, str]:
+    """Return the variables of a Ray on loopback, with a `private_home` and a token of its own."""
+    own = private_home(home) | {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: loopback only
-        # Tune's actors have an environment of their own, so workers started ahead would only idle.
-        "RAY_enable_worker_prestart": "0",
-        "RAY_prestart_worker_first_driver": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN_PATH": str(home / "token"),
     }
-    return inherited | QUIET | own
+    (home / "token").write_text(secrets.token_hex(32))
+    of_another = "RAY_ADDRESS", "RAY_AUTH_TOKEN", "SWEEPER_CARDS"
+    inherited = {name: value for name, value in os.environ.items() if name not in of_another}
+    return amd_variables() | inherited | QUIET | NO_PRESTART | own
+
+
+def amd_variables() -> dict[str, str]:
+    """Return defaults for a node with AMD cards. Slurm names them in a way that Ray refuses."""
+    if (given := os.environ.get("ROCR_VISIBLE_DEVICES")) is None:
+        return {}
+    # HIP counts within those that ROCr lets it see.
+    return {"HIP_VISIBLE_DEVICES": ",".join(map(str, range(len(given.split(",")) if given else 0)))}
 
 
 def kill_session(leader: int) -> None:

@@ -1,16 +1,22 @@
 """Let a Tuner work through the batches, and relay what its trials report."""
 
+import functools
 import os
 import pickle
 import threading
+import time
 from collections import deque
+from collections.abc import Callable
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from ray import tune
 
 from analysis.record.folder import StorageError
+from sweeper.executors.tune import preflight
 from sweeper.executors.tune.batches import Batches, DriverConfig
+from sweeper.executors.tune.private_ray import PLANNED_NODES_VARIABLE
 from sweeper.executors.tune.trial import BatchTrial
 from sweeper.resources import ResourceRequest
 from sweeper.runs import Group
@@ -41,7 +47,7 @@ class _Relay(tune.Stopper):
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         self.storage_error = self.storage_error or result["storage_error"]
         events = pickle.loads(result.pop("events"))
-        self._batches.on_events(trial_id, events, result["done"])
+        self._batches.on_events(trial_id, events, result["done"] or result["has_no_card"])
         self._connection.send(("events", events))
         return False
 
@@ -49,6 +55,8 @@ class _Relay(tune.Stopper):
         self._connection.send(("events", self._batches.on_death(trial_id, cause)))
 
     def stop_all(self) -> bool:
+        if events := self._batches.settle():
+            self._connection.send(("events", events))
         return self._stop.is_set() or self.storage_error is not None
 
 
@@ -75,12 +83,16 @@ class _BatchSearcher(tune.search.Searcher):
 
 
 class _Scheduler(tune.schedulers.FIFOScheduler):
-    def __init__(self, slots: int, relay: _Relay) -> None:
+    def __init__(self, slots: Callable[[], int], relay: _Relay) -> None:
         super().__init__()
         self._slots, self._relay = slots, relay
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return tune.schedulers.FIFOScheduler, ()
+
     def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
-        self._relay.on_death(trial.trial_id, str(trial.get_error()))
+        # `get_error` looks in the trial's storage, to which this file has not been copied yet.
+        self._relay.on_death(trial.trial_id, Path(trial.error_file).read_text(errors="replace"))
 
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
         """Tune gives a freed actor to the trial chosen here, and kills the one it had starting.
@@ -90,7 +102,7 @@ class _Scheduler(tune.schedulers.FIFOScheduler):
         """
         live = tune_controller.get_live_trials()
         pending = [t for t in tune_controller.get_trials() if t in live and t.status == t.PENDING]
-        starting = max(0, self._slots - (len(live) - len(pending)) - 1)
+        starting = max(0, self._slots() - (len(live) - len(pending)) - 1)
         return pending[min(starting, len(pending) - 1)] if pending else None
 
 
@@ -107,12 +119,28 @@ def fit(
     os.environ.update(_TUNE_SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(waiting))
     batches = Batches(config.job, queue, requests, waiting)
     relay = _Relay(batches, connection, stop)
+    known: set[str] = set()
+
+    @functools.lru_cache(1)
+    def slots_in(second: int) -> int:
+        """Count the slots anew each second, if nodes come and go."""
+        if PLANNED_NODES_VARIABLE not in os.environ:
+            return waiting
+        nodes = preflight.nodes()
+        batches.node_left_at = (
+            time.monotonic() if known - nodes.keys() else batches.node_left_at or 0
+        )
+        known.clear()
+        known.update(nodes)
+        connection.send(("slots", now := preflight.slots(nodes, requests)))
+        return now
+
     trial = tune.with_parameters(BatchTrial, job=config.job, path=config.search_path)
     tune.Tuner(
         tune.with_resources(trial, _resources_of),
         tune_config=tune.TuneConfig(
             search_alg=_BatchSearcher(batches),
-            scheduler=_Scheduler(waiting, relay),
+            scheduler=_Scheduler(lambda: slots_in(int(time.monotonic())), relay),
             num_samples=-1,
             reuse_actors=True,
             trial_dirname_creator=lambda trial: str(trial.trial_id),
