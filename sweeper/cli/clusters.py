@@ -8,16 +8,10 @@ from typing import Annotated, Unpack
 import typer
 
 import sweeper
-from sweeper.cli.flags import Folder, SpecArgument, add_command
+from sweeper.cli.flags import Folder, SpecArgument
 from sweeper.options import JobOptions, LogOptions, SubmitOptions
 
 log = logging.getLogger(__name__)
-
-
-def register(app: typer.Typer) -> None:
-    """Add the commands for clusters to the app."""
-    for command in (submit, logs, stop):
-        add_command(app, command, "Clusters")
 
 
 def submit(
@@ -32,7 +26,8 @@ def submit(
     if done.job_id:
         print(done.job_id, flush=True)
         out = shlex.quote(done.out)
-        log.info(f"Submitted. To follow it:\n  sweeper status {out}\n  sweeper logs {out} --follow")
+        ways = (f"status {out}", f"logs {out} --follow", f"ui {out}")
+        log.info("\n  sweeper ".join(["Submitted. To follow it:", *ways]))
     elif done.manifest:
         print(done.manifest)
         log.info(f"To start or resume the sweep:\n  kubectl replace --force -f {done.manifest}")

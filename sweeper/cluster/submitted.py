@@ -6,13 +6,15 @@ from someone else cannot decide where a token is sent.
 
 import hashlib
 import json
+import math
 import time
 from pathlib import Path
 from typing import Any, Unpack
 
 from analysis.record import Sweep
-from analysis.record.folder import LOGS, MANIFEST, Location
+from analysis.record.folder import DRIVER_LOGS, LOGS, MANIFEST, Location
 from analysis.record.runs import full_id
+from sweeper.cluster import driver_log
 from sweeper.cluster.job import ClusterJob
 from sweeper.control import lock
 from sweeper.control.status import Status, read_status
@@ -23,6 +25,8 @@ from sweeper_common.files import replacing
 from sweeper_common.options import keywords
 
 _STOP_SECONDS = 60.0
+_END_SECONDS = 20.0
+_LAST_WORDS_SECONDS = 3.0
 
 
 def remember(folder: Sweep, where: dict[str, str]) -> None:
@@ -43,12 +47,6 @@ def find(folder: Sweep, address: str | None = None, slurm_only: bool = False) ->
 
         return SlurmJob(where["job_id"], where["log"])
     return None
-
-
-def refuse_if_active(job: ClusterJob | None, folder: Sweep) -> None:
-    """Raise `InputError` if `job`, the folder's earlier job, is still queued or running."""
-    if job and job.is_active():
-        raise InputError(f"a job for {folder} is still going: `sweeper stop` it first")
 
 
 @keywords
@@ -90,14 +88,24 @@ def logs(out: Location, **options: Unpack[LogOptions]) -> str:
         data = folder.read(f"{LOGS}/{full_id(options['run'], logged, absent)}.log") or b""
         show(text := data.decode(errors="replace"))
         return text
-    if not (job := find(folder, options["address"])):
+    try:
+        job = find(folder, options["address"])
+        job = job if job and (options["address"] or job.state()) else None
+    except InputError:
+        if options["address"] or not folder.names(DRIVER_LOGS):
+            raise
+        job = None  # The cluster is gone.
+    if not (job or folder.names(DRIVER_LOGS)):
         raise InputError(
-            f"{out} was not submitted from this machine: give the cluster's --address, "
+            f"{out} has no log of a driver on a cluster: give the cluster's --address, "
             "or ask for one run's output with --run"
         )
     while True:
-        is_last = not (options["follow"] and job.is_active())
-        seen, text = len(text), job.log()
+        is_active = job.is_active if job else lambda: lock.is_alive(lock.read_driver(folder))
+        is_last = not (options["follow"] and is_active())
+        if options["follow"] and is_last and not job:
+            time.sleep(_LAST_WORDS_SECONDS)  # A driver's last lines come after its heartbeat's end.
+        seen, text = len(text), job.log() if job else driver_log.read(folder)
         show(text[seen:])
         if is_last:
             return text
@@ -124,9 +132,12 @@ def stop(out: Location, **options: Unpack[JobOptions]) -> bool:
             raise
         return asked  # The cluster that it once ran on is gone.
     if job and active:
-        if not asked:
-            job.cancel()
+        # The job of a driver that has stopped ends by itself, unless it was just being replaced.
+        cancel_at = time.monotonic() + (_END_SECONDS if asked else 0)
         while job.state() != "ended":
+            if time.monotonic() >= cancel_at:
+                job.cancel()
+                cancel_at, deadline = math.inf, time.monotonic() + _STOP_SECONDS
             _pause(deadline)
     elif not asked and not job:
         folder.manifest()  # This raises if the folder is not a sweep.

@@ -21,6 +21,8 @@ from sweeper_common.errors import InputError
 from sweeper_common.options import keywords
 
 log = logging.getLogger(__name__)
+_LEAST_CPUS, _GB_PER_CPU = 4, 4
+_ONLY_FOR = {"slurm": ("jobs", "sbatch", "setup"), "kuberay": ("merge", "secret", "volume")}
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ def submit(spec: Location, out: Location, **options: Unpack[SubmitOptions]) -> S
     """
     if bool(options["address"]) + options["slurm"] + options["kuberay"] != 1:
         raise InputError("choose one of --address, --slurm and --kuberay")
+    for launcher_name, names in _ONLY_FOR.items():
+        for name in names:
+            if options.get(name) and not options.get(launcher_name):
+                raise InputError(f"--{name} is only for --{launcher_name}")
     if not isinstance(spec, str | Path):
         raise InputError("a cluster needs the spec as a file: save it as YAML, and give its path")
     with api.planned(spec, options["overrides"], options["seeds"], options["resources"]) as plan:
@@ -64,7 +70,8 @@ def _to_ray(submission: Submission, address: str, options: SubmitOptions) -> Sub
         lines += [f"# uploads {file.relative_to(project)}" for file in files]
         return Submitted(str(folder), text="\n".join(lines) + "\n")
     job = ray_jobs.RayJob(address, folder)
-    submitted.refuse_if_active(job, folder)
+    if job.is_active():
+        raise InputError(f"a job for {folder} is still going: `sweeper stop` it first")
     job_id = job.submit(submission, python)
     submitted.remember(folder, {"address": job.address})
     exit_status = job.wait_for_start()
@@ -75,18 +82,20 @@ def _to_ray(submission: Submission, address: str, options: SubmitOptions) -> Sub
 def _to_slurm(submission: Submission, machines: Machines, options: SubmitOptions) -> Submitted:
     folder, python = submission.folder, options["python"] or sys.executable
     seconds = durations.seconds(time) if isinstance(time := options["time"], str) else time
-    text = slurm.script(submission, machines, seconds, list(options["sbatch"]), python)
+    jobs, extra, setup = options["jobs"], options["sbatch"], options["setup"]
+    request = slurm.Request(machines, jobs, seconds, extra, setup, python)
+    text = slurm.script(submission, request)
     if options["dry_run"]:
         return Submitted(str(folder), text=text)
-    submitted.refuse_if_active(submitted.find(folder, slurm_only=True), folder)
-    job = slurm.SlurmJob.submit(submission, text)
+    earlier = submitted.find(folder, slurm_only=True)
+    job_id, job = slurm.submit(submission, request, text, earlier)
     submitted.remember(folder, {"job_id": job.job_id, "log": job.log_file})
-    return Submitted(str(folder), job.job_id, text)
+    return Submitted(str(folder), job_id, text)
 
 
 def _to_kuberay(submission: Submission, machines: Machines, options: SubmitOptions) -> Submitted:
     image, secret, volume = options["image"], options["secret"], options["volume"]
-    text = kuberay.manifest(submission, machines, image, secret, volume)
+    text = kuberay.manifest(submission, machines, image, secret, volume, options["merge"])
     file = None if options["dry_run"] else Path(f"{submission.name}.rayjob.yaml")
     if file:
         file.write_text(text, encoding="utf-8")
@@ -94,16 +103,20 @@ def _to_kuberay(submission: Submission, machines: Machines, options: SubmitOptio
 
 
 def _machines(submission: Submission, options: SubmitOptions) -> Machines:
-    """Refuse nodes that fit no run now, and not after the wait in the queue."""
-    requests, cpus, gpus = (
-        submission.plan.requests(),
-        options["cpus_per_node"],
-        options["gpus_per_node"],
-    )
+    """Size the nodes from the runs. Refuse those that fit none now, and not after the queue."""
+    requests, cpus = submission.plan.requests(), options["cpus_per_node"]
+    gpus = slurm.gpus_in(options["sbatch"], options["nodes"]) or options["gpus_per_node"]
     if gpus is None:
         gpus = math.ceil(max(request.gpu for request in requests.values()))
+    if gpus and not any(request.gpu for request in requests.values()):
+        raise InputError("the nodes would have GPUs, but no run asks for one: add --gpus 1")
+    if cpus is None:
+        cards = resources.Node("", math.inf, gpus)
+        at_once = {r: cards.slots(r) if r.gpu else 1 for r in requests.values()}
+        cpus = max(_LEAST_CPUS, *(math.ceil(r.cpu * max(1, n)) for r, n in at_once.items()))
     resources.fit(requests, [resources.Node("each node asked for", cpus, gpus)])
-    return Machines(options["nodes"], cpus, gpus, options["memory_per_node"])
+    memory = options["memory_per_node"] or _GB_PER_CPU * max(cpus, _LEAST_CPUS)
+    return Machines(options["nodes"], cpus, gpus, memory)
 
 
 def _flags(options: SubmitOptions) -> list[str]:

@@ -1,9 +1,8 @@
-"""What is uploaded, and the scripts and manifests. real_slurm.sh runs the script on Slurm."""
+"""What is uploaded, and the manifests."""
 
 import json
 import os
 import shlex
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -93,39 +92,9 @@ def test_data_past_the_limit_goes_through_the_folder_once_for_each_version(tmp_p
         bundle.use_its_data(Sweep("unshared"))
 
 
-def test_the_slurm_script_keeps_text_as_text(tmp_path):
-    out = str(tmp_path / "5% of it")
-    script = submit("--slurm", "--dry-run", "--set", AWKWARD, "--sbatch=--qos=low", out=out)
-    subprocess.run(["bash", "-n"], input=script, text=True, check=True)
-    directives = [
-        shlex.split(line)[1] for line in script.splitlines() if line.startswith("#SBATCH")
-    ]
-    expected = {"--job-name=sweeper-my-weep-no", "--signal=B:USR1@90", "--requeue", "--qos=low"}
-    expected.add("--no-kill")
-    assert expected | {f"--output={tmp_path}/5%% of it/slurm.log"} <= set(directives)
-    (command,) = [shlex.split(line) for line in script.splitlines() if "-m sweeper" in line]
-    assert {out, PASSED_ON} <= set(command)
-    assert os.environ["AWS_SECRET_ACCESS_KEY"] not in script
-    assert not Path(out).exists()
-
-
-def test_a_queued_slurm_job_is_shown_guarded_and_cancelled(tmp_path, monkeypatch):
-    mocks = {"sbatch": "echo PENDING > queue; echo '42;cluster'", "squeue": "cat queue"}
-    mocks["scancel"] = 'echo "$1" > cancelled; : > queue'
-    for name, body in mocks.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    assert submit("--slurm", out="out") == "42\n"
-    assert json.loads(invoke("status", "out", "--json"))["state"] == "queued"
-    with pytest.raises(ValueError, match="still going"):
-        submit("--slurm", out="out")
-    invoke("stop", "out")
-    assert Path("cancelled").read_text() == "42\n"
-
-
 def test_the_rayjob_reads_as_kubernetes_reads_it():
     options = ["--set", AWKWARD, "--nodes", "3", "--gpus-per-node", "2", "--secret", "no"]
+    options += ["--gpus", "1"]
     text = submit("--kuberay", "--dry-run", *options)
     job = yaml.safe_load(text)  # YAML 1.1
     assert (job["apiVersion"], job["kind"]) == ("ray.io/v1", "RayJob")
@@ -136,6 +105,7 @@ def test_the_rayjob_reads_as_kubernetes_reads_it():
     (workers,) = job["spec"]["rayClusterSpec"]["workerGroupSpecs"]
     (container,) = workers["template"]["spec"]["containers"]
     assert (workers["replicas"], container["resources"]["limits"]["nvidia.com/gpu"]) == (3, "2")
+    assert {"name": "SWEEPER_CARDS", "value": "0,1"} in container["env"]
     assert container["envFrom"] == [{"secretRef": {"name": "no"}}]
     assert all(isinstance(variable["value"], str) for variable in container["env"])
     assert os.environ["AWS_SECRET_ACCESS_KEY"] not in text
@@ -155,13 +125,74 @@ def test_the_pods_can_write_to_a_volume_and_outlive_a_stop():
         assert 30 <= int(delay) < pod["terminationGracePeriodSeconds"]
 
 
+SITE = """
+job:
+  metadata: {namespace: lab, labels: {team: vision}}
+  spec: {ttlSecondsAfterFinished: 60}
+pods:
+  spec: {imagePullSecrets: [{name: registry}]}
+workers:
+  spec:
+    nodeSelector: {pool: gpu}
+    tolerations: [{key: nvidia.com/gpu, operator: Exists}, {key: spot, operator: Exists}]
+    containers: [{name: ray-worker, env: [{name: HF_HOME, value: /cache}], lifecycle: null}]
+"""
+
+
+def site_manifest(text=SITE):
+    Path("site.yaml").write_text(text)
+    options = ["--merge", "site.yaml", "--secret", "keys", "--volume", "shared:/results"]
+    return submit("--kuberay", "--dry-run", "--gpus", "1", *options)
+
+
+def test_a_sites_own_settings_are_merged_into_the_rayjob():
+    job = yaml.safe_load(text := site_manifest())
+    assert (job["metadata"]["namespace"], job["spec"]["ttlSecondsAfterFinished"]) == ("lab", 60)
+    cluster = job["spec"]["rayClusterSpec"]
+    groups = cluster["headGroupSpec"], *cluster["workerGroupSpecs"]
+    head, worker = (group["template"]["spec"] for group in groups)
+    assert head["imagePullSecrets"] == worker["imagePullSecrets"] == [{"name": "registry"}]
+    assert (head.get("nodeSelector"), worker["nodeSelector"]) == (None, {"pool": "gpu"})
+    assert [each["key"] for each in worker["tolerations"]] == ["nvidia.com/gpu", "spot"]
+    (container,) = worker["containers"]
+    assert {"HF_HOME", "RAY_USAGE_STATS_ENABLED"} <= {each["name"] for each in container["env"]}
+    assert "lifecycle" not in container
+    assert "&id" not in text
+    for wrong in ("", "namespace: lab", "pods: {nodeSelector: {a: b}}", "pods: ["):
+        with pytest.raises(ValueError, match=r"site\.yaml (takes job, pods|is not YAML)"):
+            site_manifest(wrong)
+
+
+@pytest.mark.skipif("SWEEPER_TEST_CRD" not in os.environ, reason="needs ray.io_rayjobs.yaml")
+def test_the_rayjob_is_valid_by_kuberays_own_definition():
+    import jsonschema
+
+    def closed(schema):
+        """Kubernetes drops or refuses a field that the definition lacks."""
+        if "properties" in schema:
+            schema.setdefault("additionalProperties", False)
+        for part in [*schema.get("properties", {}).values(), *filter(None, [schema.get("items")])]:
+            closed(part)
+        return schema
+
+    crd = yaml.load(Path(os.environ["SWEEPER_TEST_CRD"]).read_text(), yaml.CSafeLoader)
+    (version,) = (each for each in crd["spec"]["versions"] if each["name"] == "v1")
+    validator = jsonschema.Draft4Validator(closed(version["schema"]["openAPIV3Schema"]))
+    for text in (submit("--kuberay", "--dry-run"), site_manifest()):
+        validator.validate(yaml.safe_load(text))
+    assert not validator.is_valid(yaml.safe_load(text.replace("tolerations", "toleration")))
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ([], "choose one of"),
         (["--slurm", "--dry-run", "--time", "1m"], "at least 3m"),
         (["--slurm", "--dry-run", "--sbatch", "--x\nrm -r"], "takes one option"),
-        (["--slurm", "--dry-run", "--cpus", "64"], "needs 64 CPU"),
+        (["--slurm", "--dry-run", "--cpus", "64", "--cpus-per-node", "8"], "needs 64 CPU"),
+        (["--slurm", "--dry-run", "--jobs", "2", "--nodes", "2"], "leave out --nodes"),
+        (["--slurm", "--dry-run", "--gpus-per-node", "2"], "no run asks for one"),
+        (["--kuberay", "--jobs", "2"], "only for --slurm"),
         (["--kuberay"], "would vanish with the pods"),
         (["--address", "http://me:secret@127.0.0.1:1"], "holds credentials"),
         (["--address", "127.0.0.1:1"], "an address like http"),

@@ -14,6 +14,7 @@ import yaml
 import analysis
 import sweeper
 from analysis.record import Sweep
+from sweeper.cluster import driver_log
 from tests import support
 from tests.support import assert_same_numbers, cli, lines, started, wait_for, write_spec
 
@@ -115,7 +116,8 @@ def test_omniglot_reaches_nodes_that_lack_it(cluster):
         "iwae_samples": 1,
         "few_shot_tasks": 2,
     }
-    rows = sweeper.run({"trainable": "vae", "params": tiny}, "out", address=cluster.address)
+    spec = {"trainable": "vae", "params": tiny, "resources": {"gpu": 0}}  # The cards are not real.
+    rows = sweeper.run(spec, "out", address=cluster.address)
     assert list(rows["status"]) == ["completed"], rows["error"][0]
     assert not list((cluster.scratch / "cache").rglob("*.npz"))
 
@@ -204,13 +206,18 @@ def test_a_submitted_sweep_on_s3_survives_a_lost_node_and_a_stop(cluster, projec
     Path("open").touch()
     cli(*submit)
     assert "4 completed" in cli("logs", out, "--follow").stdout
+    kept = driver_log.read(Sweep(out))
+    assert kept.index("interrupted by sweeper stop") < kept.index("4 completed")
     assert sum(line.endswith(" 1") for line in lines(trace)) == 4  # none started over
     sweeper.run(spec, "local", resources={"gpu": 0}, in_process=True)
     assert_same_numbers(out, "local")
     assert "on a" in cli("logs", out, "--run", analysis.load(out)["run_id"][0]).stdout
 
     folder = Sweep(out)
-    names = [*folder.names(""), *(f"{d}/{n}" for d in ("runs", "logs") for n in folder.names(d))]
+    names = [
+        *folder.names(""),
+        *(f"{d}/{n}" for d in ("runs", "logs", "driver_logs") for n in folder.names(d)),
+    ]
     texts = [folder.read(name) or b"" for name in names]
     texts += [path.read_bytes() for path in cluster.scratch.glob("session_2*/logs/job-*")]
     uploaded = cluster.scratch.glob("session_2*/runtime_resources/*/*/project/*")
