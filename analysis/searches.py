@@ -3,9 +3,11 @@
 import itertools
 import math
 import warnings
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
@@ -14,19 +16,19 @@ import optuna
 import pandas as pd
 from optuna.trial import FrozenTrial, TrialState
 
-from analysis.errors import AnalysisError, check_probability
+from analysis.errors import AnalysisError, check_probability, listing
 from analysis.inference.results import About, result
 from analysis.labels import Labels
-from analysis.record import Sweep
+from analysis.record import Sweep, code
+from analysis.record.columns import Row
 from analysis.record.folder import Location
-from analysis.record.ledger import root_of_entry
-from analysis.record.search_log import SearchLog
+from analysis.record.search_log import SearchLog, cell_keys, is_inside
 from analysis.stats import fixed
 from analysis.stats.studies import OptunaSpace, new_study
 from analysis.text import ABSENCES, describe, percent, plural
 
-Row = dict[str, Any]
 _MIN_FOR_IMPORTANCES = 10
+_TPE_STARTUP = 10  # So many of its first proposals are random.
 
 
 @dataclass(frozen=True)
@@ -50,51 +52,122 @@ class Search:
         # A search that is still going also lacks the runs that have not finished yet.
         return len(self.dropped.intersection(gone) if self.log.to_come else gone)
 
+    @cached_property
+    def _full_runs(self) -> dict[int | None, list[Row]]:
+        found: dict[int | None, list[Row]] = {}
+        for run in self.log.runs:
+            if run.run_id in self.rows and not run.length:
+                found.setdefault(run.candidate, []).append(self.rows[run.run_id])
+        return found
+
     def runs_of(self, candidate: int | None) -> list[Row]:
-        """Return the finished runs of a candidate."""
-        tickets = (t for t in self.log.runs if t.candidate == candidate)
-        return [self.rows[t.run_id] for t in tickets if t.run_id in self.rows]
+        """Return a candidate's finished runs of full length."""
+        return self._full_runs.get(candidate, [])
 
     def values(self, rows: list[Row]) -> list[float]:
         """Return the objective of those of these runs that completed."""
         found = (row.get(self.log.objective) for row in rows if row["status"] == "completed")
         return [float(value) for value in found if isinstance(value, int | float)]
 
+    def blind_scores(self) -> list[float]:
+        """Return the first seed's score of each candidate that was drawn at random.
+
+        Higher is better, and a run that did not count has −inf. With short or pruned runs there
+        are none, since only the promising candidates then have a final score.
+        """
+        log, found = self.log, []
+        if any(run.length or run.cutoffs for run in log.runs):
+            return []
+        first = any("start" in extent for extent in log.space.values())
+        last = len(log.candidates) if log.sampler in ("random", "qmc") else _TPE_STARTUP
+        for rows in filter(None, map(self.runs_of, range(first, last))):
+            counts = (values := self.values(rows[:1])) and not log.broken(rows[0])
+            found.append(self.sign * values[0] if counts else -math.inf)
+        return found
+
+    @property
+    def sign(self) -> int:
+        """The factor that makes higher values of the objective better."""
+        return 1 if self.log.direction == "max" else -1
+
+    def fresh(self, run_ids: list[str]) -> list[Row]:
+        """Return the rows of these runs on fresh seeds, whether they have finished or not."""
+        return [self.rows.get(run_id, {"status": "missing"}) for run_id in run_ids]
+
     def winner(self, level: float) -> Row:
         """Return the numbers of this search's row in `winners`."""
-        log = self.log
-        confirming = [self.rows.get(run_id, {"status": "missing"}) for run_id in log.confirming]
+        log, confirming = self.log, self.fresh(self.log.confirming)
         searched = self.values([r for r in self.runs_of(log.winner) if r["seed"] in log.seeds])
-        confirmed = self.values(confirming)
-        if len(set(log.parent_seeds)) > 1:  # The children of one parent count as one.
-            rows = list(zip(itertools.cycle(log.parent_seeds), confirming))
-            each = ([row for own, row in rows if own == seed] for seed in set(log.parent_seeds))
-            confirmed = [fmean(values) for values in map(self.values, each) if values]
-        n = np.array([len(confirmed)])
-        (mean,), std = fixed.moments(np.array(confirmed, float), n)
-        (half,) = fixed.t_half_width(std, n, level)
+        confirmed = [self.values([row]) for row in confirming]
+        n, mean, half = self._interval(confirmed, level)
         estimate = fmean(searched) if searched else math.nan
-        return {
+        found = {
             "candidates": len(log.candidates),
             "runs": len(log.runs),
             "search_n": len(searched),
             "search_mean": estimate,
-            "n": len(confirmed),
+            "n": n,
             "mean": mean,
             "ci_low": mean - half,
             "ci_high": mean + half,
-            "gap": (mean - estimate) * (1 if log.direction == "min" else -1),
-            **{name: sum(row["status"] == name for row in confirming) for name in ABSENCES},
-            "metric": log.objective,
+            "gap": self.sign * (estimate - mean),
         }
+        if log.baseline:
+            started = [self.values([row]) for row in self.fresh(log.baseline)]
+            pairs = zip(confirmed, started, strict=True)
+            gains = [[self.sign * (a[0] - b[0])] if a and b else [] for a, b in pairs]
+            _, gain, half = self._interval([] if self._breakdowns else gains, level)
+            found["start_mean"] = self._interval(started, level)[1]
+            found |= {"gain": gain, "gain_low": gain - half, "gain_high": gain + half}
+        absent = {name: sum(row["status"] == name for row in confirming) for name in ABSENCES}
+        return found | absent | {"metric": log.objective}
 
-    def trials(self, first_seed_only: bool = False) -> list[FrozenTrial]:
-        """Return an Optuna trial for each candidate that has a finished run."""
+    @property
+    def _breakdowns(self) -> int:
+        """On how many fresh seeds the winner failed or diverged, while the start completed."""
+        pairs = zip(self.fresh(self.log.confirming), self.fresh(self.log.baseline), strict=False)
+        lost = ("failed", "diverged")
+        return sum(a["status"] in lost and b["status"] == "completed" for a, b in pairs)
+
+    def remarks(self) -> Iterator[str]:
+        """Yield what the winner's numbers do not show."""
+        log, where = self.log, f" with {self.name}" if self.keys else ""
+        for edge in log.edges() if log.confirming else ():
+            yield f"A wider range may do better{where}: {edge}."
+        done = [row for row in self.fresh(log.confirming) if row["status"] == "completed"]
+        for text, count in Counter(text for row in done for text in log.broken(row)).items():
+            yield f"The winner{where} breaks {text} in {count} of {len(done)} runs on fresh seeds."
+        if self._breakdowns:
+            seeds = plural(self._breakdowns, "fresh seed")
+            yield f"The winner{where} broke down on {seeds}, unlike the start: it has no gain."
+        rows = filter(None, map(self.rows.get, log.run_ids()))
+        if files := code.differing({row.get("code_files") or "" for row in rows}):
+            yield (
+                f"The search{where} ran different versions of {listing(files, 3)}: "
+                "`sweeper rerun --stale` chooses anew."
+            )
+        start = self.fresh(log.baseline)
+        if lost := len(start) - len(self.values(start)):
+            yield f"The start{where} lacks {plural(lost, 'fresh seed')}, which gain leaves out."
+        for text in {text: 0 for row in start if self.values([row]) for text in log.broken(row)}:
+            yield f"The start{where} breaks {text}."
+
+    def _interval(self, values: list[list[float]], level: float) -> tuple[int, float, float]:
+        """Return n, the mean and the half width, from each fresh run's one value or none."""
+        if len(parents := set(self.log.parent_seeds)) > 1:  # A parent's children count as one.
+            rows = list(zip(itertools.cycle(self.log.parent_seeds), values))
+            values = [[v for own, each in rows if own == seed for v in each] for seed in parents]
+        means = np.array([fmean(each) for each in values if each], float)
+        (mean,), std = fixed.moments(means, n := np.array([len(means)]))
+        return len(means), mean, fixed.t_half_width(std, n, level)[0]
+
+    def _trials(self, first_seed_only: bool) -> list[FrozenTrial]:
+        """Return an Optuna trial for each candidate in the ranges that has a finished full run."""
         space, trials = OptunaSpace(self.log.space), []
         for index, values in enumerate(self.log.candidates):
             rows = self.runs_of(index)[: 1 if first_seed_only else None]
             found, state, value = self.values(rows), TrialState.FAIL, None
-            if not rows:
+            if not (rows and all(is_inside(self.log.space[n], v) for n, v in values.items())):
                 continue
             if len(found) == len(rows):
                 state, value = TrialState.COMPLETE, fmean(found)
@@ -104,9 +177,8 @@ class Search:
             about |= {"winner": index == self.log.winner}
             trial = space.trial(values, state, value=value, user_attrs=about)
             ended = [row["finished_at"].astimezone() for row in rows]
-            trial.datetime_start = (ended[0] - timedelta(seconds=rows[0]["duration"])).replace(
-                tzinfo=None
-            )
+            started = ended[0] - timedelta(seconds=rows[0]["duration"])
+            trial.datetime_start = started.replace(tzinfo=None)
             trial.datetime_complete = max(ended).replace(tzinfo=None)
             trials.append(trial)
         return trials
@@ -114,7 +186,7 @@ class Search:
     def study(self, first_seed_only: bool = False, **options: Any) -> optuna.Study:
         """Return the trials as a study. `options` go to `optuna.create_study`."""
         direction = f"{self.log.direction}imize"
-        return new_study(self.trials(first_seed_only), direction=direction, **options)
+        return new_study(self._trials(first_seed_only), direction=direction, **options)
 
 
 def read_searches(source: Location) -> list[Search]:
@@ -124,34 +196,25 @@ def read_searches(source: Location) -> list[Search]:
     if not logs:
         raise AnalysisError(f"{source} holds no search; for the best of a grid, use `select`")
     table = folder.results_table()
-    wanted = {"run_id", "seed", "status", "finished_at", "duration"} | {g.objective for g in logs}
+    wanted = {"run_id", "seed", "status", "finished_at", "duration", "code_files"}
+    wanted |= {log.objective for log in logs}
+    wanted |= {name for log in logs for name, _, _ in log.require}
     rows = table.select([name for name in table.schema.names if name in wanted]).to_pylist()
     by_id = {row["run_id"]: row for row in rows}
     for row in rows:
         row["status"] = "failed" if row["status"] == "blocked" else row["status"]
-    roots = map(root_of_entry, folder.ledger().entries)
-    dropped = {run_id for root in roots for run_id in folder.run_ids(root)}
+    dropped = set(folder.set_aside_ids())
     for log in (log for log in logs if log.at_best):
         for run in folder.read_runs({i: "" for i in log.run_ids() if i in by_id}):
             status, metrics = log.outcome(run)
             by_id[run.run_id] |= {"status": status, log.objective: metrics.get(log.objective)}
-    settings = [log.inherited | {"trainable": log.trainable} | log.params for log in logs]
-    names = dict.fromkeys(name for setting in settings for name in setting)
-    varying = [n for n in names if len({repr(s[n]) for s in settings if n in s}) > 1]
-    if any(log.variant for log in logs):  # Its name stands for all that sets a variant apart.
-        settings = [{"variant": log.variant} | s for log, s in zip(logs, settings, strict=True)]
-        count = len({log.variant for log in logs})
-        values = {name: {(s["variant"], repr(s.get(name))) for s in settings} for name in varying}
-        varying = ["variant", *(name for name in varying if len(values[name]) > count)]
-    return [
-        Search(log, {name: setting.get(name) for name in varying}, by_id, dropped)
-        for log, setting in zip(logs, settings, strict=True)
-    ]
+    cells = zip(logs, cell_keys(logs), strict=True)
+    return [Search(log, keys, by_id, dropped) for log, keys in cells]
 
 
-def folder_labels(source: Location, labels: Mapping[str, str] | None = None) -> Labels:
+def folder_labels(source: Location, labels: Mapping[str, str] | None) -> Labels:
     """Return a sweep folder's labels, with `labels` over them."""
-    return Labels({**Sweep(source).manifest().get("labels", {}), **(labels or {})})
+    return Labels({**Sweep(source).manifest()["labels"], **(labels or {})})
 
 
 def _result(keys: list[Row], numbers: list[Row], caption: str, labels: Labels) -> pd.DataFrame:
@@ -180,6 +243,9 @@ def winners(
     )
     if steps := [cell.log.at_best[0] for cell in cells if cell.log.at_best]:
         caption += f" Each run is taken at its step with the best {named.name(steps[0])}."
+    if any(cell.log.baseline for cell in cells):
+        caption += " gain: by how much the winner beats the start on those seeds, paired."
+    caption += "".join(f" {remark}" for cell in cells for remark in cell.remarks())
     if unfinished := sum(bool(cell.log.to_come) for cell in cells):
         caption += (
             f" {unfinished} of {len(cells)} searches have not ended: these are leaders so far."
@@ -198,9 +264,14 @@ def method(source: Location, labels: Labels) -> str:
     logs = [search.log for search in read_searches(source)]
     tuned = labels.names(dict.fromkeys(name for log in logs for name in log.space))
     goal = labels.names(dict.fromkeys(log.objective for log in logs))
+    most = max(sum(run.cost for run in log.runs) for log in logs)
+    budget = plural(math.ceil(most - 1e-6), "run")
+    how = "racing candidates"
+    if any(run.length for log in logs for run in log.runs):
+        budget, how = f"the cost of {budget} of full length", "screening candidates in shorter runs"
     return (
         f"We tuned {tuned or 'nothing'} for {goal} in {plural(len(logs), 'setting')}, with up to "
-        f"{plural(max(len(log.runs) for log in logs), 'run')} each, racing candidates on up to "
+        f"{budget} each, {how} on up to "
         f"{plural(max(len(log.seeds) for log in logs), 'seed')}; each winner was run again on "
         f"{plural(max(len(log.confirming) for log in logs), 'fresh seed')}."
     )

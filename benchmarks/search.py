@@ -1,167 +1,112 @@
-"""The true quality of what a search chooses on noisy test functions, against two plain uses of TPE.
+"""The regret of what a search chooses on ARLBench's real learning curves, beside Optuna's.
 
-python -m benchmarks.search [--repeats 30] [--first-repeat 0]
+python -m benchmarks.search [--half reported] [--repeats 40] [--method NAME]... [--cache FILE]
+
+It reads scores/arlbench in $SWEEPER_DATA_DIR. Regrets that the cache has are not found again.
 """
 
 import argparse
-import itertools
-import math
+import functools
+import json
+import os
 from collections.abc import Callable, Iterator
-from statistics import fmean
+from pathlib import Path
 
 import numpy as np
 import optuna
-from scipy import stats
+import pandas as pd
+from optuna.samplers import GPSampler, RandomSampler, TPESampler
+from threadpoolctl import threadpool_limits
 
-from search_spaces.search import Search
-from sweeper.sources.search.proposals import Proposer
-from sweeper.sources.search.race import Candidate, Race
+from benchmarks.arlbench import SEEDS, STEPS, Replay, Task, halves, optuna_regrets
+from benchmarks.replay import searched
 
-BUDGET, SEEDS, CONFIRM_SEEDS = 100, 5, 5
-NOISE = 0.15  # of the way from the optimum to a typical point
-Function = Callable[[np.ndarray], float]
-
-
-def branin(x: np.ndarray) -> float:
-    a, b = 15 * x[0] - 5, 15 * x[1]
-    valley = b - 5.1 * a**2 / (4 * math.pi**2) + 5 * a / math.pi - 6
-    return float(valley**2 + 10 * (1 - 1 / (8 * math.pi)) * math.cos(a) + 10 - 0.397887)
+BUDGETS, OURS = [30, 60], "Sweeper"
 
 
-def hartmann(x: np.ndarray) -> float:
-    widths = np.array([[3, 10, 30], [0.1, 10, 35], [3, 10, 30], [0.1, 10, 35]])
-    centres = [[3689, 1170, 2673], [4699, 4387, 7470], [1091, 8732, 5547], [381, 5743, 8828]]
-    wells = np.exp(-(widths * (x - np.array(centres) / 1e4) ** 2).sum(1))
-    return float(3.86278 - wells @ [1, 1.2, 3, 3.2])
+def sweeper(task: Task, repeat: int, short: bool = True, continues: bool = True) -> Iterator[float]:
+    for budget in BUDGETS:
+        replay = Replay(task, repeat)
+        block = {"space": task.space, "maximize": "score", "budget": budget}
+        block |= {"fidelity": {"steps": [1, STEPS]}} if short else {}
+        log = searched(
+            block | {"sampler_seed": replay.sampler_seed}, SEEDS, replay.curve, continues
+        )
+        yield replay.regret(log.candidates[log.winner]) if log.winner is not None else 1.0
 
 
-def ackley(x: np.ndarray) -> float:
-    z = 8 * x - 3
-    bowl, ripple = np.sqrt(np.mean(z**2)), np.mean(np.cos(2 * np.pi * z))
-    return float(20 + math.e - 20 * np.exp(-0.2 * bowl) - np.exp(ripple))
+def with_optuna(sampler: type, halving: bool = False) -> Callable[[Task, int], Iterator[float]]:
+    return lambda task, repeat: optuna_regrets(Replay(task, repeat), BUDGETS, sampler, halving)
 
 
-def styblinski_tang(x: np.ndarray) -> float:
-    z = 10 * x - 5
-    return float(np.sum((z**4 - 16 * z**2 + 5 * z) / 2 + 39.166166))
-
-
-FUNCTIONS: dict[str, tuple[Function, int]] = {  # each on the unit cube, with a minimum of 0
-    "Branin, 2-d": (branin, 2),
-    "Hartmann, 3-d": (hartmann, 3),
-    "Ackley, 4-d": (ackley, 4),
-    "Styblinski–Tang, 5-d": (styblinski_tang, 5),
-}
-NOISES = {"shared": (1.0, 0.0), "independent": (0.0, 1.0), "both": (0.5**0.5, 0.5**0.5)}
-
-
-class Problem:
-    """Shared noise is a seed's own offset and tilt of the function, as a data split would give."""
-
-    def __init__(self, name: str, noise: str, repeat: int) -> None:
-        self._function, self.size = FUNCTIONS[name]
-        points = np.random.default_rng(0).random((1000, self.size))
-        self._typical = float(np.median([self._function(x) for x in points]))
-        self._shared, self._independent = NOISES[noise]
-        self._key = [repeat, list(FUNCTIONS).index(name), list(NOISES).index(noise)]
-        self.sampler_seed = int(np.random.default_rng(self._key).integers(2**32))
-
-    def true(self, point: dict[str, float]) -> float:
-        return self._function(np.array(list(point.values()))) / self._typical
-
-    def observe(self, point: dict[str, float], seed: int) -> float:
-        x = np.array(list(point.values()))
-        offset, *tilt = np.random.default_rng([*self._key, seed, 1]).normal(size=1 + self.size)
-        shared = offset + np.dot(tilt, x - 0.5) * math.sqrt(12 / self.size)
-        own = np.random.default_rng([*self._key, seed, 2, *x.view(np.uint64)]).normal()
-        return self.true(point) + NOISE * (self._shared * shared + self._independent * own)
-
-
-def racing(problem: Problem, budget: int) -> dict[str, float]:
-    """Sweeper's proposer and race, one run at a time."""
-    space = {f"x{i}": {"uniform": [0, 1]} for i in range(problem.size)}
-    block = {"space": space, "minimize": "loss", "budget": budget}
-    search = Search.model_validate(block | {"sampler_seed": problem.sampler_seed})
-    proposer, points, candidates = Proposer(search, list(space)), [], []
-    for spent in range(budget):
-        race = Race(candidates, SEEDS)
-        if (index := race.next_up(spent, budget)) == len(candidates):
-            points.append(next(p for p in proposer.proposals(race, points) if p not in points))
-            candidates.append(Candidate())
-        losses = candidates[index].losses
-        losses.append(problem.observe(points[index], len(losses)))
-    return points[Race(candidates, SEEDS).incumbent]
-
-
-def plain_tpe(problem: Problem, seeds: int) -> dict[str, float]:
-    """Optuna with its defaults, on the mean over the first seeds."""
-
-    def objective(trial: optuna.Trial) -> float:
-        point = {f"x{i}": trial.suggest_float(f"x{i}", 0, 1) for i in range(problem.size)}
-        return fmean(problem.observe(point, seed) for seed in range(seeds))
-
-    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=problem.sampler_seed))
-    study.optimize(objective, BUDGET // seeds)
-    return study.best_params
-
-
-METHODS: dict[str, Callable[[Problem], dict[str, float]]] = {
-    f"Sweeper, {BUDGET} runs": lambda problem: racing(problem, BUDGET),
-    f"Sweeper, {BUDGET // 2} runs": lambda problem: racing(problem, BUDGET // 2),
-    f"TPE on one seed, {BUDGET} runs": lambda problem: plain_tpe(problem, 1),
-    f"TPE on {SEEDS} seeds, {BUDGET} runs": lambda problem: plain_tpe(problem, SEEDS),
+METHODS = {
+    OURS: sweeper,
+    "Sweeper, starting again": functools.partial(sweeper, continues=False),
+    "Sweeper without fidelity": functools.partial(sweeper, short=False),
+    "random search": with_optuna(RandomSampler),
+    "TPE": with_optuna(TPESampler),
+    "TPE with halving": with_optuna(TPESampler, halving=True),
+    "GP sampler": with_optuna(GPSampler),
 }
 
 
-def half_width(values: np.ndarray) -> float:
-    return float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
+def measured(tasks: list[Task], methods: list[str], repeats: int, cache: Path) -> pd.DataFrame:
+    """Return a row for each method, task, repeat and budget."""
+    rows = list(map(json.loads, cache.read_text().splitlines())) if cache.exists() else []
+    done = {(row["method"], row["task"], row["repeat"]) for row in rows}
+    for repeat in range(repeats):
+        for method, task in ((m, t) for m in methods for t in tasks):
+            if (method, task.name, repeat) not in done:
+                key = {"method": method, "task": task.name, "repeat": repeat}
+                pairs = zip(BUDGETS, METHODS[method](task, repeat), strict=True)
+                rows += (new := [key | {"budget": b, "regret": regret} for b, regret in pairs])
+                with cache.open("a") as file:
+                    file.writelines(f"{json.dumps(row)}\n" for row in new)
+    found = pd.DataFrame(rows)
+    return found[found["task"].isin([task.name for task in tasks]) & (found["repeat"] < repeats)]
 
 
-def covers(problem: Problem, point: dict[str, float], seeds: range) -> bool:
-    values = np.array([problem.observe(point, seed) for seed in seeds])
-    return abs(values.mean() - problem.true(point)) <= half_width(values)
+def estimate(values: pd.Series, sign: str = "") -> str:
+    """Return the mean over these tasks, with the standard error that the repeats give it."""
+    if (tasks := values.dropna().groupby("task")).ngroups == 0:
+        return ""
+    error = np.sqrt((tasks.sem() ** 2).sum(skipna=False)) / tasks.ngroups
+    return f"{tasks.mean().mean():{sign}.3f} ± {error:.3f}"
 
 
-def row(name: str, regrets: np.ndarray) -> str:
-    full, half, one_seed, averaged = regrets.T
-    gaps = (f"{d.mean():+.3f} ± {half_width(d):.3f}" for d in (full - one_seed, half - averaged))
-    return f"| {' | '.join([name, *(f'{mean:.3f}' for mean in regrets.mean(0)), *gaps])} |"
-
-
-def table(repeats: range) -> Iterator[str]:
-    columns = [
-        "noise, function",
-        *METHODS,
-        f"{BUDGET} less one seed",
-        f"{BUDGET // 2} less 5 seeds",
+def table(rows: pd.DataFrame) -> Iterator[str]:
+    wide = rows.pivot(index=["task", "repeat"], columns=["method", "budget"], values="regret")
+    titles = [
+        *(f"regret at {b}" for b in BUDGETS),
+        *(f"Sweeper less this, at {b}" for b in BUDGETS),
     ]
-    yield f"| {' | '.join(columns)} |\n|---|{'---:|' * (len(columns) - 1)}"
-    confirmed, searched, everything = [], [], []
-    for noise, name in itertools.product(NOISES, FUNCTIONS):
-        regrets = []
-        for repeat in repeats:
-            problem = Problem(name, noise, repeat)
-            chosen = [method(problem) for method in METHODS.values()]
-            regrets.append([problem.true(point) for point in chosen])
-            confirmed.append(covers(problem, chosen[0], range(SEEDS, SEEDS + CONFIRM_SEEDS)))
-            searched.append(covers(problem, chosen[0], range(SEEDS)))
-        everything += regrets
-        yield row(f"{noise}, {name}", np.array(regrets))
-    yield row("**all**", np.array(everything))
-    yield (
-        f"\nOf {len(confirmed)} winners' 95% intervals, {fmean(confirmed):.1%} cover the true "
-        f"value on the confirmation seeds, and {fmean(searched):.1%} on the search's own."
-    )
+    yield f"| method | repeats | {' | '.join(titles)} |\n|---|{'---:|' * (1 + len(titles))}"
+    for method in (method for method in METHODS if method in wide):
+        cells = [str(wide[method].dropna().groupby("task").size().min())]
+        cells += [estimate(wide[method, budget]) for budget in BUDGETS]
+        for budget in BUDGETS:
+            is_rival = OURS in wide and method != OURS
+            cells.append(
+                estimate(wide[OURS, budget] - wide[method, budget], "+") if is_rival else ""
+            )
+        yield f"| {method} | {' | '.join(cells)} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=30)
-    parser.add_argument("--first-repeat", type=int, default=0)
+    parser.add_argument("--half", choices=["tuning", "reported", "all"], default="reported")
+    parser.add_argument("--repeats", type=int, default=40)
+    parser.add_argument("--method", action="append", choices=list(METHODS))
+    parser.add_argument("--cache", type=Path, default=Path(os.devnull))
     options = parser.parse_args()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    for line in table(range(options.first_repeat, options.first_repeat + options.repeats)):
-        print(line, flush=True)
+    folder = Path(os.environ.get("SWEEPER_DATA_DIR", "data"), "scores", "arlbench")
+    if not (files := halves(folder)[options.half]):
+        parser.error(f"{folder} has no tasks: see docs/search.md")
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    with threadpool_limits(1):
+        methods = options.method or list(METHODS)
+        rows = measured(list(map(Task, files)), methods, options.repeats, options.cache)
+    print(*table(rows), sep="\n")
 
 
 if __name__ == "__main__":

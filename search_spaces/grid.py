@@ -184,7 +184,9 @@ def _resolve_cell(
     applied.update(params)
     # A value that follows from a tuned one is no part of the cell.
     moving = {n for point in resolved for n, value in point.items() if not same(value, params[n])}
-    return {n: value for n, value in params.items() if n not in moving or n in given | probes[0]}
+    # One that the spec gives stays as given, whatever a `Config` makes of it at some probe.
+    kept = {n: value for n, value in params.items() if n not in moving or n in probes[0]}
+    return kept | {n: given[n] for n in params if n in moving and n in given}
 
 
 def _candidates(spec: Spec) -> Iterator[tuple[str, dict[str, Any], int | None]]:

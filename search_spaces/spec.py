@@ -17,14 +17,22 @@ from pydantic import (
     model_validator,
 )
 
-from search_spaces import durations, presets, stages, variants, wandb_sweeps, yaml_reader, zipped
+from search_spaces import (
+    durations,
+    presets,
+    stages,
+    variants,
+    wandb_sweeps,
+    yaml_reader,
+    zipped,
+)
 from search_spaces.command import Commands, MetricSources, by_name, check_use, parse
 from search_spaces.decide import Decide
 from search_spaces.errors import KeyPath, Origin, SpecError
 from search_spaces.identity import exact
 from search_spaces.scores import Score
 from search_spaces.search import STRICT, Prune, Range, Search, Seed
-from search_spaces.stages import MAX_STAGES, Need
+from search_spaces.stages import MAX_STAGES, Need, Needs
 from search_spaces.values import MAX_RUNS, Formulas, Groups, Names, Values, plain, unusable
 from search_spaces.variants import VARIANT, Variant
 from sweeper_common.errors import nearest, suggestion
@@ -84,7 +92,7 @@ class Spec(BaseModel):
     shared: Names[Values[list[str]]] = []  # Folders that all runs write to in common.
     workdir: Literal["run", "project"] = "run"
     stop_after_failures: int = Field(5, ge=0)
-    needs: dict[str, Need] = {}
+    needs: Needs = {}
     stages: dict[str, dict[str, Any]] = Field({}, max_length=MAX_STAGES)
 
     _origin: Origin = PrivateAttr(default_factory=Origin)
@@ -144,15 +152,6 @@ class Spec(BaseModel):
         needs = {name: stage.needs for name, stage in found.items()}
         order = stages.in_order(needs, {name: stage.origin for name, stage in found.items()})
         return {name: found[name] for name in order}
-
-    def as_stage(self) -> dict[str, Any]:
-        """Return the content of this spec as an entry of `stages`."""
-        return self.model_dump(exclude={*stages.OF_THE_SWEEP})
-
-    @field_validator("needs", mode="before")
-    @classmethod
-    def _by_name(cls, value: Any) -> Any:
-        return stages.parse_needs(value)
 
     @field_validator("command", mode="before")
     @classmethod
@@ -236,88 +235,6 @@ class Spec(BaseModel):
         if not spec.stages:
             spec._check()
         return spec
-
-    def override(self, values: Mapping[str, Any], **settings: Any) -> Self:
-        """Return a copy with these parameters (a list is an axis) and keys. Raises `SpecError`."""
-        if self.stages:
-            return self._override_stages(values, settings)
-        overridden = self._overridden(values, settings)
-        return self.from_mapping(*overridden, self.folder)
-
-    def _override_stages(self, values: Mapping[str, Any], settings: dict[str, Any]) -> Self:
-        """`seeds` are for the stages that need no other, and `resources` for all."""
-        specs, places = self.stage_specs(), dict(self.origin.places)
-        named = {
-            name: {n for _, n, _ in each.assignments()} | ({VARIANT} if each.variants else set())
-            for name, each in specs.items()
-        }
-        contents = {}
-        for name, own in stages.deal_out(values, named).items():
-            spec, changed = specs[name], dict(settings)
-            if spec.needs.keys() & specs.keys():
-                changed.pop("seeds", None)
-            if "resources" in changed:
-                changed["resources"] = spec.resources.model_dump() | changed["resources"]
-            content, origin = spec._overridden(own, changed)
-            contents[name] = {k: v for k, v in content.items() if k not in stages.OF_THE_SWEEP}
-            places = {path: at for path, at in places.items() if path[:2] != ("stages", name)}
-            places |= {("stages", name, *path): at for path, at in origin.places.items()}
-        content = dict(self) | {"stages": contents}
-        return self.from_mapping(content, Origin(self.origin.label, places), self.folder)
-
-    def _overridden(
-        self, values: Mapping[str, Any], settings: dict[str, Any]
-    ) -> tuple[dict[str, Any], Origin]:
-        content: dict[str, Any] = dict(self)
-        if self.variants:
-            values = self._override_variants(content, dict(values))
-        values, content["zip"] = zipped.narrowed(self.grid, self.zip, values)
-        content |= {"params": dict(self.params), "grid": dict(self.grid)} | settings
-        replaced: dict[KeyPath, str] = {(key,): f"--{key}" for key in settings}
-        if content["variants"] != self.variants:
-            replaced[(VARIANT,)] = "--set variant"
-        content["derived"] = {n: text for n, text in self.derived.items() if n not in values}
-        for name, value in values.items():
-            if name == "trainable":
-                path: KeyPath = (name,)
-                content[name] = value
-            else:
-                section, other = ("grid", "params") if type(value) is list else ("params", "grid")
-                path = (section, name)
-                content[other].pop(name, None)
-                content[section][name] = value
-            replaced[path] = f"--set {name}"
-            if (search := content["search"]) and name in search.space:
-                space = {key: extent for key, extent in search.space.items() if key != name}
-                content["search"] = search.model_copy(update={"space": space})
-            # Drop the entries of `include` that give this parameter another value.
-            allowed = value if type(value) is list else [value]
-            content["include"] = [
-                entry for entry in content["include"] if name not in entry or entry[name] in allowed
-            ]
-        ranges = (each.space for each in (content["search"], *content["variants"].values()))
-        if content["search"] and not any(ranges):
-            content["search"] = None
-        kept = {
-            path: place
-            for path, place in self.origin.places.items()
-            if path[:1] not in replaced and path[:2] not in replaced
-        }
-        return content, Origin(self.origin.label, kept | replaced)
-
-    def _override_variants(self, content: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
-        """Apply `--set` to the variants in `content`, and return the values that all are to get."""
-        kept = variants.chosen(self.variants, values.pop(VARIANT, list(self.variants)))
-        content["variants"] = {name: each.with_values(values) for name, each in kept.items()}
-        for key in ("include", "exclude"):
-            content[key] = [
-                entry | ({VARIANT: [n for n in names if n in kept]} if names else {})
-                for entry in content[key]
-                if not (names := variants.named_in(entry)) or kept.keys() & names
-            ]
-        shared = {name for path, name, _ in self.assignments() if path[0] != "variants"}
-        axes = {name for v in self.variants.values() for name in v.grid | v.space | v.derived}
-        return {name: value for name, value in values.items() if name not in axes - shared}
 
     def _check(self) -> None:
         error = self.origin.error
@@ -403,6 +320,13 @@ class Spec(BaseModel):
         for path, name, _ in self.assignments():
             if name in search.space and path[0] not in ("search", "exclude", "variants"):
                 raise error(path, f"{name} is in both {path[0]} and search.space")
+        for fidelity, (_, full) in search.fidelity.items():
+            for path, name, value in self.assignments():
+                is_full = path[0] == "params" and value == full
+                if name == fidelity and path[1] != "fidelity" and not is_full:
+                    raise error(
+                        path, f"{name} is set by search.fidelity, whose full length is {full}"
+                    )
         if search.prune and (score := self.scores.get(search.prune.metric)):
             if score.is_time:
                 problem = f"name the step metric to prune by, as in `maximize: {score.of}`"
@@ -419,8 +343,9 @@ class Spec(BaseModel):
     @property
     def runs_per_cell(self) -> int:
         """The runs that each combination of the grid takes."""
-        search = self.search
-        return search.budget + len(search.confirm_seeds) if search else len(self.seeds)
+        if not (search := self.search):
+            return len(self.seeds)
+        return search.most_runs + len(search.confirm_seeds) * (1 + search.has_start)
 
     def assignments(self) -> list[tuple[KeyPath, str, Any]]:
         """Return the key path, name and value of every place where a parameter is named."""
@@ -428,6 +353,7 @@ class Spec(BaseModel):
             (("params",), self.params),
             (("grid",), self.grid),
             (("search", "space"), self.search.space if self.search else {}),
+            (("search", "fidelity"), self.search.fidelity if self.search else {}),
             (("derived",), self.derived),
         ]
         for name, variant in self.variants.items():

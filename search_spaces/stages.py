@@ -6,9 +6,9 @@ A stage takes a spec's keys. This module works on their content, and `Spec` chec
 import os
 import re
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 
 from search_spaces.errors import KeyPath, Origin
 from search_spaces.search import STRICT
@@ -32,10 +32,10 @@ class Need(BaseModel):
     stage: str | None = None  # Of that sweep, if it has stages. The default is its last.
     where: Values[dict[str, Any]] = {}  # The values that a parent must have. A list means any.
     all_seeds: bool = False  # A child gets all the runs of a configuration at once.
-    fresh_seeds: bool = False  # The children of each seed of the parents get seeds of their own.
+    fresh_seeds: bool = True  # The children of each seed of the parents get seeds of their own.
 
 
-def parse_needs(value: Any) -> Any:
+def _parse_needs(value: Any) -> Any:
     """Return `needs` as a mapping by name, from any of the forms in which it may be written."""
     found: dict[str, Any] = {}
     for item in value if isinstance(value, list | tuple) else [value]:
@@ -50,6 +50,9 @@ def parse_needs(value: Any) -> Any:
                 raise ValueError(f"two are called {name}: write `NAME: {{folder: PATH}}` for one")
             found[name] = {} if need is None else need
     return found
+
+
+Needs = Annotated[dict[str, Need], BeforeValidator(_parse_needs)]
 
 
 def name_for(text: str) -> str:

@@ -16,6 +16,8 @@ _OWN_KEYS = ("program", "command", "method", "metric", "parameters", "run_cap", 
 _ABOUT_THE_SERVER = ("project", "entity", "description")
 _REPLACED = ("trainable", "params", "grid", "zip", "search", "seed_argument")
 _DEFAULT_COMMAND = ["${env}", "${interpreter}", "${program}", "${args}"]
+# W&B replaces only its own names. Any other is for the script, as Hydra's ${now:…} is.
+_FOR_THE_SCRIPT = re.compile(r"\$\{(?!args|envvar:|(run_dir|run_id|seed|project_dir)\})")
 _SAMPLERS = {"grid": None, "random": "random", "bayes": "tpe"}
 _RANGES = ("int_uniform", "uniform", "log_uniform", "log_uniform_values")
 _STEPPED = ("q_uniform", "q_log_uniform", "q_log_uniform_values")
@@ -75,9 +77,8 @@ class _Importer:
 
     def _section(self, value: Any, path: KeyPath, known: Collection[str]) -> Mapping[str, Any]:
         if not isinstance(value, Mapping):
-            raise self._error(
-                path, f"{path[-1]} must be a mapping, with keys such as {next(iter(known))}"
-            )
+            example = next(iter(known))
+            raise self._error(path, f"{path[-1]} must be a mapping, with keys such as {example}")
         for key in value:
             if key not in known:
                 name = ".".join(map(str, (*path, key)))
@@ -94,13 +95,7 @@ class _Importer:
         self._origin.places.setdefault(("command",), self._place(("program",)))
         meanings = {"${env}": "env", "${interpreter}": "python", "${program}": program}
         words = [meanings.get(word, word) if isinstance(word, str) else word for word in words]
-        # W&B replaces only its own names. Any other is for the script, as Hydra's ${now:…} is.
-        words = [
-            re.sub(r"\$\{(?!args|envvar:|(run_dir|run_id|seed|project_dir)\})", "$${", word)
-            if isinstance(word, str)
-            else word
-            for word in words
-        ]
+        words = [_FOR_THE_SCRIPT.sub("$${", w) if isinstance(w, str) else w for w in words]
         words = words[1:] if words[0] == "env" else words
         if not any(str(word).startswith("${args") for word in words):  # It reads wandb.config.
             words = ["WANDB_SWEEP_PARAM_PATH=${wandb_config_file}", *words]
@@ -157,9 +152,8 @@ class _Importer:
         # W&B rounds to multiples of q, which are integers if q is one.
         ends = [round(round(end / step) * step, 12) for end in (low, high)]
         if "log" in kind:
-            return {
-                "log_int" if type(step) is int else "log_uniform": [ends[0] or step, ends[1]]
-            } | {"step": step}
+            scale = "log_int" if type(step) is int else "log_uniform"
+            return {scale: [ends[0] or step, ends[1]], "step": step}
         return {"int" if type(step) is int else "uniform": ends, "step": step}
 
     def _seeds(self) -> dict[str, Any]:

@@ -115,9 +115,7 @@ class _Checker:
         """Hashes, ids and postcodes can look like numbers, and would change if read as such."""
         written = node.value.lower()
         digits = re.sub(r"\D", "", written.partition("e")[0])
-        out_of_range = (
-            isinstance(value, float) and digits.strip("0") and abs(value) in (0, math.inf)
-        )
+        out_of_range = type(value) is float and digits.strip("0") and abs(value) in (0, math.inf)
         problem = f"{node.value:.40} would be the number {value}: quote it if it is text"
         if out_of_range or re.fullmatch(r"[-+]?0[\d_]+(e\d+)?", written):
             raise self.error(node, f"{problem}, or write it as a plain number")

@@ -7,10 +7,10 @@ from typing import Any
 
 from search_spaces.errors import Origin, SpecError
 from search_spaces.identity import exact, same
+from search_spaces.values import Groups
 from sweeper_common.errors import suggestion
 
 Grid = Mapping[str, list[Any]]
-Groups = list[list[str]]
 
 
 def check(grid: Grid, groups: Groups, origin: Origin) -> None:

@@ -1,21 +1,28 @@
 """Figures of a search."""
 
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from scipy.special import stdtrit
 
+from analysis.errors import AnalysisError, check_probability
 from analysis.inference.results import About
+from analysis.labels import Labels
 from analysis.options import Level, Look, Renaming, command
 from analysis.output import styles
 from analysis.output.canvas import Canvas
 from analysis.record.folder import Location
-from analysis.searches import folder_labels, importances, read_searches
+from analysis.searches import Search, folder_labels, importances, read_searches
+from analysis.stats.tuning import tuning_curve
 from analysis.text import ARROWS, percent, plural
 
+_BAND: dict[str, Any] = {"alpha": 0.15, "linewidth": 0}
+_FEWEST_DRAWS = 5
 
-@command("plot search", "A search's best objective so far, against the runs spent.")
+
+@command("plot search", "A search's best objective so far, against the budget spent.")
 def plot_search(
     source: Location,
     *,
@@ -23,34 +30,104 @@ def plot_search(
     labels: Renaming = None,
     **look: Unpack[Look],
 ) -> Figure:
-    """Plot the best objective so far against the runs spent, and the winner on fresh seeds.
+    """Plot the best objective so far against the budget spent, and the winner on fresh seeds.
 
     `source` is a sweep folder, and `labels` rename what it holds. Returns a matplotlib figure.
     Raises `AnalysisError` if it holds no search, or more than 24.
     """
     searches = [search for search in read_searches(source) if search.log.runs]
-    styles.check_size(len(searches), styles.MOST_LINES, "searches")
     named = folder_labels(source, labels)
-    goals = (named.name(each.log.objective) + ARROWS[each.log.direction] for each in searches)
-    canvas = Canvas(look, "runs", ", ".join(dict.fromkeys(goals)), None, named)
+    canvas, costs = _canvas(searches, named, look)
     axes, legend = canvas.panels[0][0], []
-    longest = max(len(search.log.runs) for search in searches)
-    for index, search in enumerate(searches):
+    longest = max(map(np.sum, costs))
+    for index, (search, cost) in enumerate(zip(searches, costs, strict=True)):
         dashes, colour = styles.DASHES[index // 8], styles.COLOURS[index % 8]
-        winner = search.winner(level)
-        best = np.array([*(t.best for t in search.log.runs), winner["search_mean"]], float)
-        (line,) = axes.step(range(len(best)), best, dashes, where="post", color=colour)
+        winner, runs, spent = search.winner(level), search.log.runs, np.cumsum([0, *cost])
+        best = np.array([*(run.best for run in runs), winner["search_mean"]], float)
+        (line,) = axes.step(spent, best, dashes, where="post", color=colour)
+        seeds = np.array([n or np.nan for n in (*(run.best_n for run in runs), winner["search_n"])])
+        band = _half_width_of_one_seed(search, level) / np.sqrt(seeds)
+        axes.fill_between(spent, best - band, best + band, step="post", color=colour, **_BAND)
         half, at = winner["ci_high"] - winner["mean"], longest * (1.04 + 0.02 * index)
         axes.errorbar(at, winner["mean"], half, fmt="o", markersize=4, color=colour)
         legend.append((line, named.describe(search.keys)))
-    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     caption = [
         "Lines: the incumbent's mean over its seeds so far, which can worsen as it gets more.",
+        f"Bands: {percent(level)} of the seeds' noise; they do not allow for its being chosen.",
         f"Points: the winner on fresh seeds, with its {percent(level)} Student-t interval.",
     ]
     if lost := sum(search.lost for search in searches):
         caption.append(f"The lines rest on {plural(lost, 'run')} that the folder no longer has.")
     return canvas.finish(caption, legend)
+
+
+@command("plot tuning", "The best score that random search finds for a budget, in a band.")
+def plot_tuning(
+    source: Location,
+    *,
+    level: Level = 0.95,
+    labels: Renaming = None,
+    **look: Unpack[Look],
+) -> Figure:
+    """Plot each cell's median best score against the budget of a random search, in a band.
+
+    The arguments and the result are those of `plot_search`. Raises `AnalysisError` as that does,
+    or if a search has under five final scores of candidates that were drawn at random.
+    """
+    check_probability("level", level)
+    searches = [search for search in read_searches(source) if search.log.runs]
+    named, scores = folder_labels(source, labels), [each.blind_scores() for each in searches]
+    if min(map(len, scores), default=0) < _FEWEST_DRAWS:
+        raise AnalysisError(
+            f"a tuning curve needs {_FEWEST_DRAWS} random candidates in each cell, all run in "
+            "full: search with `sampler: random` and no prune or fidelity, or use `plot search`"
+        )
+    canvas, costs = _canvas(searches, named, look)
+    axes, legend = canvas.panels[0][0], []
+    seen = np.array([score for own in scores for score in own if np.isfinite(score)] or [0])
+    low, high = seen.min() - 0.05 * np.ptp(seen), seen.max() + 0.05 * np.ptp(seen)
+    for index, (search, own, cost) in enumerate(zip(searches, scores, costs, strict=True)):
+        dashes, colour = styles.DASHES[index // 8], styles.COLOURS[index % 8]
+        trials = np.arange(1, len(own) + 1)
+        median, *band = tuning_curve(np.array(own), trials, level)
+        spent, (worst, best) = trials * np.mean(cost), search.sign * np.clip(band, low, high)
+        (line,) = axes.step(spent, search.sign * median, dashes, where="post", color=colour)
+        axes.fill_between(spent, worst, best, step="post", color=colour, **_BAND)
+        legend.append((line, styles.noted(named.describe(search.keys), f"n = {len(own)}")))
+    axes.margins(y=0)
+    caption = [
+        "Lines: the median best score of a random search, from n random candidates on one seed.",
+        f"Bands: they hold the whole curve with {percent(level)} confidence, and reach the frame",
+        "where n sets no bound.",
+    ]
+    return canvas.finish(caption, legend)
+
+
+def _canvas(searches: list[Search], named: Labels, look: Look) -> tuple[Canvas, list[list[float]]]:
+    """Return a canvas whose x is the budget, and each search's costs in that unit."""
+    styles.check_size(len(searches), styles.MOST_LINES, "searches")
+    goals = (named.name(each.log.objective) + ARROWS[each.log.direction] for each in searches)
+    costs = [[run.cost for run in each.log.runs] for each in searches]
+    has_short = any(run.length for each in searches for run in each.log.runs)
+    unit = "cost in full runs" if has_short else "runs"
+    if is_timed := any(each.log.is_timed for each in searches):
+        seconds = [[run.seconds or 0 for run in each.log.runs] for each in searches]
+        unit, size = ("hours", 3600) if max(map(sum, seconds)) > 3600 else ("seconds", 1)
+        costs = [[value / size for value in own] for own in seconds]
+    canvas = Canvas(look, unit, ", ".join(dict.fromkeys(goals)), None, named)
+    ticks = MaxNLocator("auto", integer=not is_timed, steps=[1, 2, 5, 10])
+    canvas.panels[0][0].xaxis.set_major_locator(ticks)
+    return canvas, costs
+
+
+def _half_width_of_one_seed(search: Search, level: float) -> float:
+    """The spread between seeds is pooled over the candidates that have had several."""
+    each = (search.values(search.runs_of(i)) for i in range(len(search.log.candidates)))
+    samples = [values for values in each if len(values) > 1]
+    if not (freedom := sum(len(values) - 1 for values in samples)):
+        return np.nan
+    squares = sum(np.var(values) * len(values) for values in samples)
+    return float(stdtrit(freedom, (1 + level) / 2) * np.sqrt(squares / freedom))
 
 
 @command("plot importances", "Which of a search's parameters mattered.")

@@ -25,7 +25,7 @@ def source_for(plan: Plan, folder: Sweep) -> RunSource:
 
         search = SearchSource(plan, folder)
     if plan.spec.decide:
-        from sweeper.sources.decide.source import DecideSource  # So is SciPy.
+        from sweeper.sources.decide import DecideSource  # So is SciPy.
 
         return DecideSource(plan, folder, search)
     return search or GridSource(plan)

@@ -19,6 +19,7 @@ def run_of(record: RunRecord, declaration: Declaration, stage_of: Mapping[str, s
         params = record.params
     parents = (Parent(stages.stage_of(p, stage_of), p, v) for p, v in record.parents.items())
     run = Run(record.run_id, record.trainable, params, record.seed, record.phase)
+    run = run._replace(short=record.status == "pruned")  # No other pruned run has kept a model.
     return run._replace(stage=stage_of.get(record.run_id, ""), parents=tuple(parents))
 
 

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from search_spaces import SpecError, load_spec, zipped
+from search_spaces.overrides import override
 from search_spaces.search import Range
 
 ZIPPED = {
@@ -64,10 +65,10 @@ def test_zipped_axes_move_together_also_when_narrowed():
     spec = load_spec(ZIPPED)
     pairs = [(0.1, 64), (0.4, 256), (0.4, 512)]
     assert points(spec) == [(*pair, depth) for pair in pairs for depth in (2, 4)]
-    assert points(spec.override({"lr": 0.4, "depth": [2]})) == [(0.4, 256, 2), (0.4, 512, 2)]
-    assert spec.override({"lr": 1, "batch": 2}).params == {"lr": 1, "batch": 2}
+    assert points(override(spec, {"lr": 0.4, "depth": [2]})) == [(0.4, 256, 2), (0.4, 512, 2)]
+    assert override(spec, {"lr": 1, "batch": 2}).params == {"lr": 1, "batch": 2}
     with pytest.raises(SpecError, match="set batch too"):
-        spec.override({"lr": 0.2})
+        override(spec, {"lr": 0.2})
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 import sweeper
 from search_spaces import SpecError, load_spec
+from search_spaces.overrides import override
 from search_spaces.search import Range
 from sweeper import api
 
@@ -45,9 +46,9 @@ def test_a_grid_axis_may_apply_under_one_choice_only(tmp_path):
 
 
 def test_set_takes_a_parameter_out_of_the_search(write):
-    narrowed = load_spec(write()).override({"inner_lr": 0.1})
+    narrowed = override(load_spec(write()), {"inner_lr": 0.1})
     assert list(narrowed.search.space) == ["components"]
-    assert narrowed.override({"components": 5}).search is None
+    assert override(narrowed, {"components": 5}).search is None
 
 
 @pytest.mark.parametrize(

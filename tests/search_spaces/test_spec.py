@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from search_spaces import Spec, SpecError, load_spec, presets, yaml_reader
+from search_spaces.overrides import override
 
 BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
     f"a{i}: &a{i} [{', '.join([f'*a{i - 1}'] * 9)}]\n" for i in range(1, 12)
@@ -106,12 +107,12 @@ def test_python_objects_give_the_same_spec_as_yaml(tmp_path):
 def test_overrides_move_parameters_between_params_and_grid():
     content = {"trainable": "vae", "params": {"a": 1}, "grid": {"b": [1, 2]}}
     spec = load_spec(content | {"include": [{"b": 3}, {"c": 1}]})
-    changed = spec.override({"a": [5, 6], "b": 2}, seeds=[7])
+    changed = override(spec, {"a": [5, 6], "b": 2}, seeds=[7])
     assert (changed.params, changed.grid, changed.seeds) == ({"b": 2}, {"a": [5, 6]}, [7])
     assert changed.include == [{"c": 1}]
     assert spec.params == {"a": 1}
     with pytest.raises(SpecError, match="--set a: the axis a is empty"):
-        spec.override({"a": []})
+        override(spec, {"a": []})
 
 
 def test_presets_are_found_by_name():

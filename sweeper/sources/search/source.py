@@ -12,6 +12,11 @@ from sweeper.planning.run_ids import values_for
 from sweeper.runs import Run
 from sweeper.sources.base import RunSource
 from sweeper.sources.search.cell import CellSearch, digest, new_log
+from sweeper.sources.search.fidelity import FidelitySearch
+from sweeper.sources.search.racing import RaceSearch
+from sweeper_common.errors import InputError
+
+RULES: dict[str, type[CellSearch]] = {"race": RaceSearch, "fidelity": FidelitySearch}
 
 
 class SearchSource(RunSource):
@@ -26,7 +31,10 @@ class SearchSource(RunSource):
         for config in plan.configurations:
             log, key = self._log_of(config), digest(config.key)
             self._keys[key + log.search_id * (key in self._keys)] = log.search_id
-            self._cells.append(CellSearch(plan, config, log))
+            if log.rule not in RULES:
+                problem = f"a search in {folder} began under the rule {log.rule!r}"
+                raise InputError(f"{problem}, which this release lacks: upgrade seed-sweeper")
+            self._cells.append(RULES[log.rule](plan, config, log))
             self._awaited |= {assignment.run_id: self._cells[-1] for assignment in log.runs}
 
     def start(self, finished: Collection[str]) -> list[Run]:
@@ -55,7 +63,7 @@ class SearchSource(RunSource):
                 if runs or not cell.log.to_come:
                     self._plan.save_variants(self._folder)
                     self._folder.write_search(cell.log)
-                self._awaited |= {run.run_id: cell for run in runs if run.phase == "search"}
+                self._awaited |= {run.run_id: cell for run in runs if run.run_id in cell.places}
                 if runs:
                     return runs
         return []
@@ -75,10 +83,11 @@ class SearchSource(RunSource):
         return self._keys
 
     def remarks(self) -> list[str]:
-        pairs = zip(self._plan.configurations, self._cells, strict=True)
-        labels = (self._plan.label(config) for config, cell in pairs if cell.has_no_winner)
-        why = "no candidate completed all its runs"
-        return [f"the search of {label} has no winner: {why}" for label in labels]
+        return [
+            f"the search of {self._plan.label(config)} {remark}"
+            for config, cell in zip(self._plan.configurations, self._cells, strict=True)
+            for remark in cell.remarks()
+        ]
 
     def _log_of(self, cell: Configuration) -> SearchLog:
         """A stored search goes on only if it has exactly the cell's values and ranges."""

@@ -15,7 +15,7 @@ from sweeper.planning.plan import Plan
 from sweeper.planning.staged_plan import StagedPlan
 from sweeper.runs import Run
 from sweeper.sources.base import RunSource
-from sweeper.sources.decide.source import DecideSource
+from sweeper.sources.decide import DecideSource
 
 
 class NestedDecide(RunSource):

@@ -48,7 +48,7 @@ class StageSearch(SearchSource):
         return list(map(self._placed, super().propose(count)))
 
     def _placed(self, run: Run) -> Run:
-        if run.phase != "search":
+        if run.stage:  # A run on a fresh seed has its parents already.
             return run
         seeds = self._plan.spec.seeds
         line = self._lines[(seeds.index(run.seed) if run.seed in seeds else 0) % len(self._lines)]

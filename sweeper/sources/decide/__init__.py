@@ -1,1 +1,0 @@
-"""Add seeds until the comparisons that a spec asks for are decided."""
