@@ -13,8 +13,7 @@ from trainables.builtin import target_of
 from trainables.context import RUN_DIRS_VARIABLE
 from trainables.declaration import Declaration
 from trainables.metrics import Metrics
-from trainables.protocol import Training, check_form
-from trainables.stacked_training import StackedTraining
+from trainables.protocol import StackedTraining, Training, check_form
 from trainables.stacking import CannotStack
 
 _ROUNDING = 1e-3  # How far, relatively, a few steps in a stack may drift from those alone.

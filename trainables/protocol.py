@@ -1,4 +1,7 @@
-"""The three forms of a trainable (function, generator, class), driven through one interface."""
+"""The three forms of a trainable (function, generator, class), driven through one interface.
+
+`Training` drives one run, and `StackedTraining` computes for several of them at once.
+"""
 
 import contextlib
 import copy
@@ -10,7 +13,7 @@ from sweeper_common.errors import InputError
 from trainables import archive, global_random, parts
 from trainables.declaration import Declaration
 from trainables.metrics import Metrics, Outcome, RunFailed, plain_metrics
-from trainables.stacking import BatchedCall, Reported
+from trainables.stacking import BatchedCall, CannotStack, Reported, Stack, one_for_each
 
 _METHODS = ("step", "evaluate", "state_dict", "load_state_dict")
 _OVER = object()
@@ -41,6 +44,8 @@ class Training:
         global_random.seed(seed)
         self.history: list[Metrics] = []
         self.warnings: list[str] = []  # What the user should be told of the results.
+        # For a function that went on from a short run's files, the seconds of its earlier steps.
+        self.taken_over: float | None = None
         self.resumable = inspect.isclass(target)
         self.parts: dict[str, Any] = {}  # The values of the evaluation's `saved_part`s.
         self.seed, self.is_trained = seed, False
@@ -49,17 +54,12 @@ class Training:
         self._returned: Any = None
         config = copy.deepcopy(config_for(target, config))  # The other seeds share it.
         self.config = config
-        self._model: Any = target(config, seed) if self.resumable else None
+        self.model: Any = target(config, seed) if self.resumable else None  # A function has none.
         self._steps = self._class_steps() if self.resumable else self._call(target, config, seed)
-
-    @property
-    def model(self) -> Any:
-        """The instance of a class, or None for a function."""
-        return self._model
 
     def is_finished(self) -> bool:
         """Tell whether it is known that there is no further step."""
-        is_finished = getattr(self._model, "is_finished", None)
+        is_finished = getattr(self.model, "is_finished", None)
         return self.is_trained or bool(is_finished and is_finished())
 
     def supply(self, result: Reported) -> None:
@@ -91,10 +91,10 @@ class Training:
             final = _given(self._supplied.pop())
         else:
             with parts.recording(self.seed, self.parts, after_part):
-                final = self._model.evaluate() if self.resumable else self._returned
+                final = self.model.evaluate() if self.resumable else self._returned
         if isinstance(final, Outcome):
             self.history[:] = [plain_metrics(step, "a step") for step in final.history]
-            self.warnings = final.warnings
+            self.warnings, self.taken_over = final.warnings, final.taken_over
             return plain_metrics(final, "the command")
         metrics = self.latest()
         if final is not None or not self.history:
@@ -104,7 +104,7 @@ class Training:
     def state(self) -> dict[str, Any]:
         """Return all that a checkpoint of a class holds."""
         return {
-            "model": self._model.state_dict(),
+            "model": self.model.state_dict(),
             "history": self.history,
             "trained": self.is_trained,
             "said_done": self.said_done,
@@ -113,20 +113,20 @@ class Training:
 
     def restore(self, state: dict[str, Any]) -> None:
         """Go on from what `state` gave."""
-        self._model.load_state_dict(state["model"])
+        self.model.load_state_dict(state["model"])
         self.history, self.is_trained = state["history"], state["trained"]
         self.said_done = state.get("said_done", False)
         global_random.restore(state["random"])
 
     def restore_weights(self, weights: Any) -> None:
         """Put kept weights into the model. Raises `RunFailed` if the class offers no way to."""
-        model, kind = self._model, type(self._model)
+        model, kind = self.model, type(self.model)
         if hasattr(model, "load_weights"):
             return model.load_weights(weights)
         if hasattr(model, "from_weights") and isinstance(
             built := model.from_weights(self.config, weights), kind
         ):
-            self._model = built
+            self.model = built
             return None
         # Weights are often the state or a part of it. If so, the model gives them back.
         state, wanted = model.state_dict(), archive.dumps(weights)
@@ -143,27 +143,23 @@ class Training:
             "load_weights(self, weights), or sweep with `keep: checkpoint`"
         )
 
-    def restore_model(self, state: Any) -> None:
-        """Put a kept `state_dict()` into the model."""
-        self._model.load_state_dict(state)
-
     def weights(self) -> Any:
         """Return what a class's optional `weights()` gives, or None."""
-        weights = getattr(self._model, "weights", None)
+        weights = getattr(self.model, "weights", None)
         return weights() if inspect.ismethod(weights) else None
 
     def pictures(self) -> dict[str, Any]:
         """Return the images that a class's optional `pictures()` gives, by name."""
-        pictures = getattr(self._model, "pictures", None)
+        pictures = getattr(self.model, "pictures", None)
         return dict(pictures()) if inspect.ismethod(pictures) else {}
 
     def close(self) -> None:
         """Let a generator run its `finally` blocks, and let go of the model."""
         self._steps.close()
-        self._model = None
+        self.model = None
 
     def _class_steps(self) -> Generator[Any, None, None]:
-        while (reported := self._model.step()) is not None:
+        while (reported := self.model.step()) is not None:
             yield reported
 
     def _call(self, function: Any, config: dict[str, Any], seed: int) -> Generator[Any, None, None]:
@@ -185,3 +181,54 @@ def _given(result: Reported) -> Any:
     if isinstance(result, Exception):
         raise result
     return result
+
+
+class StackedTraining:
+    """After a call, each training's own `step()` or `finish()` gives what was computed for it.
+
+    A class's only remaining member is left to compute for itself. Both methods raise
+    `CannotStack`, or whatever the trainable raises.
+    """
+
+    def __init__(self, target: Any) -> None:
+        self._target = target
+        self._members: list[Training] = []
+        self._stack: Stack | None = None
+
+    def step(self, trainings: list[Training]) -> None:
+        """Take a step for each of these."""
+        self._compute(trainings, "step")
+
+    def evaluate(self, trainings: list[Training]) -> None:
+        """Compute the final metrics of each of these."""
+        self._compute(trainings, "evaluate")
+        self.close()
+
+    def close(self) -> None:
+        """Let go of the stack and its memory."""
+        stack, self._stack, self._members = self._stack, None, []
+        if isinstance(stack, BatchedCall):
+            stack.close()
+
+    def _compute(self, trainings: list[Training], method: str) -> None:
+        if not trainings or (stack := self._stack_for(trainings)) is None:
+            return
+        before = global_random.state()
+        results = getattr(stack, method)()
+        if global_random.drawn_from_since(before):
+            raise CannotStack("it uses a global random generator, which its members would share")
+        results = one_for_each(results, len(self._members), f"a stack's {method}()")
+        for training, result in zip(self._members, results, strict=True):
+            if training in trainings:  # A function goes on computing for those that have left.
+                training.supply(result)
+
+    def _stack_for(self, trainings: list[Training]) -> Stack | None:
+        if trainings[0].resumable and trainings != self._members:
+            self.close()
+            if len(trainings) > 1:
+                self._stack = self._target.stack([training.model for training in trainings])
+                self._members = trainings
+        elif not self._members:
+            configs, seeds = [t.config for t in trainings], [t.seed for t in trainings]
+            self._stack, self._members = BatchedCall(self._target, configs, seeds), trainings
+        return self._stack

@@ -17,14 +17,18 @@ from sweeper.worker import donated_files, environment, final_model
 from sweeper.worker.checkpoints import Checkpoints
 from sweeper.worker.context import Request, RunContext
 from sweeper.worker.records import new_record, remove_echoes
-from sweeper_common.curves import SECONDS, has_diverged
+from sweeper.worker.steps import Journal, steps_of
+from sweeper_common.curves import SECONDS, WALL_TIME, has_diverged, metrics_of
 from trainables import archive, cuda, global_random
+from trainables.command import attempts
+from trainables.command.continuing import GUESSED, Donor
 from trainables.command.process import CommandKilled
 from trainables.metrics import Metrics, RunFailed
 from trainables.protocol import Training
 
 Stage = Literal["step", "finish"]  # The method of the training that is about to be called.
 Stages = Generator[Stage, None, RunRecord | None]
+_TELLING_STEPS = 3  # So many give a first idea of where a generator set in.
 
 
 class Attempt:
@@ -38,6 +42,8 @@ class Attempt:
         self.error: BaseException | None = None
         self._donor: str | None = None  # The run whose training this one has taken over.
         self._from_weights = False
+        self._short_run: Donor | None = None  # The donor of a function or a command.
+        self._journal: Journal | None = None
         self._started, self._saved_at = context.clock(), time.monotonic()
         self._seconds: dict[int, float] = {}  # The training time at the end of each step, by index.
 
@@ -85,12 +91,16 @@ class Attempt:
         context.set_unsaved_work(training.resumable)
         self._saved_at = time.monotonic()
         # Setting up is left out, as a worker's first run pays for imports that the others use too.
-        began = context.clock() - max(self._seconds.values(), default=0)
+        began, spent = context.clock(), max(self._seconds.values(), default=0)
         yield "step"
         while (metrics := training.step()) is not None and not context.interrupted:
             self._rename_clashes(metrics)
-            index = len(training.history) - 1
-            self._seconds[index] = round(context.clock() - began, 4)
+            index, seconds = len(training.history) - 1, context.clock() - began
+            self._seconds[index] = round(spent + seconds, 4)
+            if self._journal:
+                self._journal.add(metrics, seconds)
+                if self._journal.has_earlier_steps and len(self._journal.new) <= _TELLING_STEPS:
+                    index, spent = 0, self._join(training, self._journal, is_whole=False)
             context.on_steps(self._history(index), index)
             if cutoffs and cutoffs.prunes(len(training.history), metrics):
                 return self._result("pruned", training.latest())
@@ -102,14 +112,24 @@ class Attempt:
             yield "step"
         if context.interrupted:
             return None
+        if self._journal and self._journal.has_earlier_steps:
+            spent = self._join(training, self._journal, is_whole=True)
+            self._started -= 0 if self._short_run else spent
         trained = self._save(training)  # Evaluation may take long, or fail.
         if training.resumable and context.should_stop():
             return None
         context.set_unsaved_work(False)
+        self._context.on_evaluation()
         yield "finish"
         generators = global_random.state() if training.resumable else None
         files = donated_files.written(self._request) if final_model.may_donate(training) else []
         metrics = self._finish(training, trained)
+        if self._short_run:
+            self._settle_time(self._short_run, training.taken_over)
+        if self._journal and self._journal.is_in_doubt:
+            training.warnings.append(attempts.doubt(sorted(metrics_of(training.history))))
+            if self._run.phase != "search":  # Pruning reads the history of every search run.
+                training.history = []
         for warning in training.warnings:
             context.on_warning(warning)
         if context.interrupted:
@@ -119,6 +139,22 @@ class Attempt:
             final_model.write_model(self._job, self._run, training, generators, trained, files)
         final_model.write_pictures(self._job, self._run, training, context.on_warning)
         return self._result("completed", metrics)
+
+    def _join(self, training: Training, journal: Journal, is_whole: bool) -> float:
+        """Put the earlier steps that hold before a generator's own, and return their seconds."""
+        joint = journal.joined(is_whole)
+        self._set_history(training, attempts.continued(joint.kept, joint.new))
+        spent = attempts.seconds_of(joint.kept)
+        training.taken_over = None if joint.went_on is False else spent
+        training.warnings = [GUESSED] if joint.is_guess else []
+        return spent
+
+    def _settle_time(self, donor: Donor, taken_over: float | None) -> None:
+        """Code that has started over owes its donor nothing. Stopped attempts add their steps."""
+        if taken_over is None:
+            self._donor, self._started = None, self._started + donor.seconds
+        else:
+            self._started -= max(0.0, taken_over - donor.seconds)
 
     def _finish(self, training: Training, trained: memoryview | None) -> Metrics:
         """Evaluate, and add the finished parts to the checkpoint from before the evaluation."""
@@ -155,6 +191,7 @@ class Attempt:
         for checkpoint in self._checkpoints.read(self._context.on_warning)[:1]:
             if checkpoint.get("evaluates") == self._run.replaces:
                 self._take_parts(training, checkpoint)
+        self._context.on_evaluation()
         yield "finish"
         so_far = archive.dumps({"evaluates": self._run.replaces}) if self._code else None
         metrics = self._finish(training, so_far)
@@ -169,6 +206,8 @@ class Attempt:
         cuda.synchronize()  # A kernel's error comes late, and belongs to this run.
         record = self._record("diverged" if has_diverged(metrics, {}) else status)
         record.metrics = metrics
+        if self._journal:
+            self._journal.remove()
         for reported in (metrics, *record.history):
             self._rename_clashes(reported)
         remove_echoes(record)
@@ -191,6 +230,11 @@ class Attempt:
             else step | {SECONDS: self._seconds[i]}
             for i, step in steps
         ]
+
+    def _set_history(self, training: Training, steps: list[Metrics]) -> None:
+        """Keep the steps' times apart from their metrics, which also give the final values."""
+        self._seconds = {index: round(step[WALL_TIME], 4) for index, step in enumerate(steps)}
+        training.history = [{n: v for n, v in step.items() if n != WALL_TIME} for step in steps]
 
     def _start(self, target: Any) -> Training:
         run, warn = self._run, self._context.on_warning
@@ -219,6 +263,12 @@ class Attempt:
             self._take_parts(self.training, checkpoint)
             self._donor = checkpoint.get("donor")
             return self.training
+        if not self.training.resumable:
+            found = donated_files.take_over(self._job.folder, self._request, target)
+            self._short_run, self._journal = found
+            if short := self._short_run:
+                self._donor, self._started = short.run_id, self._started - short.seconds
+            return self.training
         if run.donor and (taken := final_model.donation_for(self._job, run, self.training, warn)):
             if taken.files:
                 if not donated_files.copy(self._job.folder, run.donor, taken.files, self._request):
@@ -226,7 +276,8 @@ class Attempt:
                 self.training.close()  # As after a stop, the model is built with its files there.
                 self.training = Training(target, run.params, run.seed)
             taken.give_to(self.training)
-            self._started -= taken.seconds
+            self._set_history(self.training, steps := steps_of(taken.donor))
+            self._started -= steps[-1][WALL_TIME] if steps else 0
             self._donor, self._from_weights = run.donor, taken.from_weights
             for checkpoint in checkpoints[:1]:
                 if checkpoint.get("donor") == run.donor and checkpoint["parents"] == run.versions:

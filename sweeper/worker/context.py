@@ -2,15 +2,16 @@
 
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from analysis.record import RunRecord
-from sweeper.resources import ResourceRequest
 from sweeper.runs import Run
 from sweeper.worker.workplace import Place
 from trainables.metrics import Metrics
 
-# A member's place in its stack, and then "steps", "output" or "record" with what belongs to that.
+# A member's place in its stack, then "steps", "evaluation", "output" or "record", and its content.
 News = tuple[Any, ...]
 
 
@@ -24,6 +25,12 @@ class Request(NamedTuple):
     variables: dict[str, str]
     place: Place
     code: str | None
+    cards: Mapping[str, str] = {}  # The variables that put its process on its GPUs.
+
+    @property
+    def run_dir(self) -> Path:
+        """The run's own folder."""
+        return Path(self.variables["SWEEPER_RUN_DIR"])
 
 
 class NeedsOwnProcess(Exception):
@@ -62,6 +69,9 @@ class RunContext(ABC):
     def should_stop(self) -> bool:
         """Tell whether the run should save itself and end."""
 
+    def on_evaluation(self) -> None:  # noqa: B027
+        """Take note that the training is over, and the final metrics are being computed."""
+
     def on_output(self, data: bytes) -> None:  # noqa: B027
         """Take what the run has printed."""
 
@@ -75,14 +85,3 @@ class RunContext(ABC):
     def set_unsaved_work(self, unsaved: bool) -> None:
         """Take note of whether a stop should wait for the run."""
         self.has_unsaved_work = unsaved
-
-
-class Runner(ABC):
-    """Gives a run or a stack its process."""
-
-    @abstractmethod
-    def run(self, requests: list[Request], needs: ResourceRequest, context: RunContext) -> Result:
-        """Make one run, or several as a stack, and return how it ended.
-
-        Raises `StorageError`.
-        """

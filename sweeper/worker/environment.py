@@ -3,13 +3,17 @@
 import contextlib
 import gc
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
+from importlib.util import find_spec
 
 import numpy as np
 import psutil
 from threadpoolctl import threadpool_limits
 
+from sweeper.gpus import nvml
+from sweeper.project.imports import frameworks
 from sweeper.project.watching import sitecustomize
 from sweeper.resources import ResourceRequest
 from sweeper.runs import Job
@@ -19,13 +23,38 @@ from trainables.context import DEVICE_VARIABLE
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # With the second, torch's question does not start the driver, which would stay blind for good.
 HIDDEN_CARDS = {"CUDA_VISIBLE_DEVICES": "", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+HIDDEN_CARDS["HIP_VISIBLE_DEVICES"] = ""  # On AMD's cards it wins over CUDA's.
+# By default, JAX takes three quarters of every card that it sees, and TensorFlow all of it.
+_ON_DEMAND = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+# Lightning, Accelerate, JAX and many scripts read these. Off rank 0 they log and save nothing.
+_OF_A_TASK = re.compile(
+    r"SLURM_(PROCID|LOCALID|NODEID|GTIDS|NPROCS|NTASKS.*|TASKS_PER_NODE|NNODES|JOB_NUM_NODES|STEP.*)"
+    r"|(PMI|PMIX|OMPI_COMM_WORLD|MV2_COMM_WORLD|JSM_NAMESPACE)_.*"
+)
+
+
+def memory_on_demand() -> dict[str, str]:
+    """Return the variables that keep a library from reserving a card, but for the user's own."""
+    return {name: value for name, value in _ON_DEMAND.items() if name not in os.environ}
+
+
+def insisting_on_gpu(job: Job, trainable: str, request: ResourceRequest) -> dict[str, str]:
+    """Return the variable that makes JAX fail where it would go on with the CPU, if that applies.
+
+    It does not to a JAX without CUDA, if the GPU is only a default or may be for another library.
+    """
+    if not request.gpu or "JAX_PLATFORMS" in os.environ:
+        return {}
+    used = frameworks(job.code.libraries[trainable])
+    is_meant = (used == {"jax"} and not request.gpu_is_optional) or find_spec("jax_plugins")
+    return {"JAX_PLATFORMS": "cuda,cpu"} if "jax" in used and is_meant and nvml.visible() else {}
 
 
 def variables_for(request: ResourceRequest) -> dict[str, str]:
     """Return the variables that size the thread pools of libraries yet to load, and the device."""
     threads = dict.fromkeys(_THREAD_VARIABLES, str(request.threads))
     device = {DEVICE_VARIABLE: "cuda"} if request.gpu else {DEVICE_VARIABLE: "cpu"} | HIDDEN_CARDS
-    return threads | device
+    return threads | device | memory_on_demand()
 
 
 def require_device(job: Job, trainable: str) -> None:
@@ -116,3 +145,11 @@ def release_gpu_memory() -> None:
     if cuda.is_started() and not cuda.is_broken():
         gc.collect()
         sys.modules["torch"].cuda.empty_cache()
+
+
+def forget_task() -> None:
+    """Remove the variables by which Slurm and MPI tell a process its rank, which no run has."""
+    for name in list(filter(_OF_A_TASK.fullmatch, os.environ)):
+        del os.environ[name]
+    if "SLURM_JOB_ID" in os.environ:  # Under any other name, Lightning would manage the job.
+        os.environ["SLURM_JOB_NAME"] = "interactive"

@@ -6,7 +6,7 @@ The control evaluates them with the code that the run had. It must give the run'
 import math
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from analysis.record import RunRecord, code
 from analysis.record.folder import state_file
@@ -18,38 +18,29 @@ from sweeper.worker.workplace import Workplace
 from trainables.builtin import BUILTINS
 
 
-class Control(NamedTuple):
-    """`earlier` is the record whose metrics must come out again."""
-
-    job: Job
-    earlier: RunRecord
-
-    def old_code(self, workplace: Workplace) -> dict[str, bytes] | None:
-        """Return the old content of each changed file by its real path, or None if one is lost."""
-        found = {}
-        for name, digests in code.parse(self.earlier.provenance.get("code_files")).items():
-            if name[0] == "<":
-                inputs = self.job.code.inputs
-                today = inputs.hash if inputs and name == code.INPUTS else None
-                if digests[-1] != (today or self.job.code.own.get(name[1:-1])):
-                    return None
-                continue
-            path = os.path.normpath(workplace.project / name)
-            if not (os.path.isfile(path) and digest_of(path) == digests[-1]):
-                content = self.job.folder.read(code.copy_of(name, digests[-1]))
-                if content is None or not path.startswith(f"{workplace.root}/"):
-                    return None
-                found[path] = content
-        return found
-
-
-def control_for(job: Job, run: Run) -> Control | None:
-    """Return the control of an evaluation, unless it needs none or is past it."""
+def record_to_repeat(job: Job, run: Run) -> RunRecord | None:
+    """Return the record whose metrics must come out again, unless no control is needed any more."""
     if run.trainable in BUILTINS or job.folder.exists(state_file(run.run_id)):
         return None
-    earlier = job.folder.read_run(run.run_id)
-    has_begun = Checkpoints(job.folder, run.run_id).exist()
-    return Control(job, earlier) if earlier and not has_begun else None
+    return None if Checkpoints(job.folder, run.run_id).exist() else job.folder.read_run(run.run_id)
+
+
+def old_code(job: Job, earlier: RunRecord, workplace: Workplace) -> dict[str, bytes] | None:
+    """Return the old content of each changed file by its real path, or None if one is lost."""
+    found = {}
+    for name, digests in code.parse(earlier.provenance.get("code_files")).items():
+        if name[0] == "<":
+            today = job.code.inputs.hash if job.code.inputs and name == code.INPUTS else None
+            if digests[-1] != (today or job.code.own.get(name[1:-1])):
+                return None
+            continue
+        path = os.path.normpath(workplace.project / name)
+        if not (os.path.isfile(path) and digest_of(path) == digests[-1]):
+            content = job.folder.read(code.copy_of(name, digests[-1]))
+            if content is None or not path.startswith(f"{workplace.root}/"):
+                return None
+            found[path] = content
+    return found
 
 
 def why_incomplete(earlier: RunRecord, repeat: Callable[[], Result]) -> str | None:

@@ -10,7 +10,6 @@ import numpy as np
 from analysis.record import RunRecord
 from analysis.record.folder import StorageError, state_file, weights_file
 from sweeper.runs import Job, Run
-from sweeper_common.curves import SECONDS
 from trainables import archive, global_random
 from trainables.builtin import BUILTINS
 from trainables.declaration import Declaration
@@ -42,7 +41,8 @@ def write_model(
         is_needed = job.keep == "weights" and run.trainable not in BUILTINS
         rest = _small_entries(checkpoint) if checkpoint and is_needed else {}
         job.folder.write(weights_file(run.run_id), archive.dumps(weights, notes | {"rest": rest}))
-    if job.keep == "checkpoint" and training.resumable:
+    may_go_on = run.short and job.keep != "nothing" and "donor" in notes
+    if (job.keep == "checkpoint" or may_go_on) and training.resumable:
         state = training.state()["model"]
         before = archive.loads(checkpoint)["training"]["model"] if checkpoint else state
         notes |= {} if archive.dumps(before) == archive.dumps(state) else {"before": before}
@@ -105,27 +105,20 @@ class Donation(NamedTuple):
     is_longer: bool
 
     @property
-    def seconds(self) -> float:
-        """How long the training took."""
-        return self.donor.history[-1].get(SECONDS, 0.0) if self.donor.history else 0.0
-
-    @property
     def files(self) -> list[str]:
         """What the training wrote, by the names in its run's folder."""
         return self.notes["donor"].get("files", [])
 
     def give_to(self, training: Training) -> None:
-        """Bring a new training to where the donor's ended."""
+        """Bring a new training's model to where the donor's ended."""
         notes, about = self.notes, self.notes["donor"]
         if not self.from_weights:
-            training.restore_model(
-                notes["before"] if "before" in notes else archive.loads(self.data)
-            )
+            training.model.load_state_dict(_trained_state(self.data, notes))
         else:
             if about["small"]:
-                training.restore_model({**training.model.state_dict(), **about["small"]})
+                training.model.load_state_dict({**training.model.state_dict(), **about["small"]})
             training.restore_weights(archive.loads(self.data))
-        training.history, training.is_trained = self.donor.history, not self.is_longer
+        training.is_trained = not self.is_longer
         training.said_done = about["said_done"] and not self.is_longer
         global_random.restore(notes["random"])
 
@@ -135,7 +128,8 @@ def donation_for(
 ) -> Donation | None:
     """Return what the run's donor has kept, if a new training can go on from that."""
     donor = job.folder.read_run(str(run.donor))
-    if not (donor and donor.status == "completed" and donor.parents == run.versions):
+    # Of pruned runs, only a search's short ones have kept anything.
+    if not (donor and donor.status in ("completed", "pruned") and donor.parents == run.versions):
         return None
     state = job.folder.read(state_file(donor.run_id))
     data = state or job.folder.read(weights_file(donor.run_id))
@@ -162,15 +156,20 @@ def restore_model(job: Job, run: Run, training: Training, warn: Callable[[str], 
         raise RunFailed("only a class that has kept its weights or state can be evaluated again")
     notes = archive.loads(data, "notes") or {}
     if state:
-        training.restore_model(notes["before"] if "before" in notes else archive.loads(data))
+        training.model.load_state_dict(_trained_state(data, notes))
     else:
         training.restore_weights(weights := archive.loads(data))
         rest = notes.get("rest", {})
         now = training.model.state_dict() if rest else {}
         if lost := [k for k in rest if archive.dumps(now.get(k)) != archive.dumps(rest[k])]:
-            training.restore_model({**now, **rest})
+            training.model.load_state_dict({**now, **rest})
             training.restore_weights(weights)
             kept = ", ".join(map(str, lost[:5]))
             warn(f"the weights do not hold the whole model, so its state was added: {kept}")
     if notes.get("random"):
         global_random.restore(notes["random"])
+
+
+def _trained_state(data: bytes, notes: dict[str, Any]) -> Any:
+    """Return a kept state as it was before the evaluation."""
+    return notes["before"] if "before" in notes else archive.loads(data)

@@ -22,7 +22,7 @@ from sweeper.project.loading import pickled
 from sweeper.resources import ResourceRequest
 from sweeper.runs import Job
 from sweeper.worker import environment
-from sweeper.worker.context import Request, Result, RunContext, Runner, StackEnd
+from sweeper.worker.context import Request, Result, RunContext, StackEnd
 from sweeper.worker.records import new_record, timeout_error
 from sweeper.worker.template import Setup, Warmth
 from trainables.metrics import Metrics
@@ -47,7 +47,7 @@ class RunDied(Exception):
         return f"its process {self.args[0]}"
 
 
-class ForkedRunner(Runner):
+class ForkedRunner:
     """Keeps a template for each trainable, since even an import may change a process."""
 
     def __init__(self, job: Job) -> None:
@@ -56,22 +56,22 @@ class ForkedRunner(Runner):
         self._most: dict[str, Warmth] = {}  # What a trainable's template was found able to share.
 
     def run(self, requests: list[Request], needs: ResourceRequest, context: RunContext) -> Result:
-        """As `Runner.run`. Also raises `RunDied`."""
+        """Make one run, or several as a stack. Raises `StorageError` or `RunDied`."""
         run, place = requests[0].run, requests[0].place
         # An import may read the files of the run's earlier attempts, so such a run makes its own.
         preloads = run.trainable in self._job.preloads and not place.has_files
         warmth = Warmth.PRELOADED if preloads else Warmth.LIBRARIES
         key = run.trainable, needs, min(warmth, self._most.get(run.trainable, warmth))
         template = self._templates.pop(key, None) or self._start(*key)
-        watch = _Watch(template, context, self._job.timeout or math.inf)
+        supervisor = _Supervisor(template, context, self._job.timeout or math.inf)
         try:
-            watch.follow(requests)
+            supervisor.follow(requests)
         finally:
-            if watch.is_template_idle:
+            if supervisor.is_template_idle:
                 self._templates[key] = template
             else:
                 template.close()
-        if watch.is_unforkable:
+        if supervisor.is_unforkable:
             self._most[run.trainable] = Warmth(key[2] - 1)
             if key[2] == Warmth.PRELOADED:
                 context.on_warning(
@@ -80,13 +80,13 @@ class ForkedRunner(Runner):
                     "each imports it anew"
                 )
             return self.run(requests, needs, context)
-        if watch.timed_out and len(requests) > 1:
+        if supervisor.timed_out and len(requests) > 1:
             return StackEnd("took longer than the timeout for one step")
-        if watch.timed_out:
+        if supervisor.timed_out:
             record = new_record(self._job, run, "failed", timeout_error(self._job.timeout or 0))
-            record.history, record.duration = watch.history, self._job.timeout or 0
+            record.history, record.duration = supervisor.history, self._job.timeout or 0
             return record
-        return watch.result()
+        return supervisor.result()
 
     def close(self) -> None:
         """End the templates."""
@@ -107,10 +107,12 @@ class ForkedRunner(Runner):
             is_command=name in job.commands,
             threads=needs.threads,
             warmth=warmth,
+            cards=math.ceil(needs.gpu),
             uses_cuda=bool(needs.gpu) and name in job.torch_users,
             job=pickle.dumps(light),
         )
-        return _TemplateProcess(setup, environment.variables_for(needs))
+        variables = environment.variables_for(needs)
+        return _TemplateProcess(setup, variables | environment.insisting_on_gpu(job, name, needs))
 
 
 class _TemplateProcess:
@@ -153,15 +155,15 @@ class _TemplateProcess:
         return self.close()
 
 
-class _Watch:
-    """Follows one run from its order to the end of its last process."""
+class _Supervisor:
+    """Follows one run from its request to the end of its last process."""
 
     def __init__(self, template: _TemplateProcess, context: RunContext, timeout: float) -> None:
         self.is_template_idle = self.is_unforkable = self.timed_out = False
         self.history: list[Metrics] = []
         self._template, self._context, self._timeout = template, context, timeout
         self._process: Connection | None = None
-        self._last_words: tuple[Any, ...] = ()
+        self._outcome: tuple[Any, ...] = ()
         self._exit_code: int | None = None
         self._is_ending = False  # The run has been sent SIGTERM, so nothing it says counts now.
         self._started = self._stopped = self._answered = math.inf
@@ -193,7 +195,7 @@ class _Watch:
                 self._process.close()
 
     def result(self) -> Result:
-        match self._last_words:
+        match self._outcome:
             case ("storage", why):
                 raise StorageError(why)
             case ("result", record) if record or self._context.should_stop():
@@ -215,7 +217,7 @@ class _Watch:
             with contextlib.suppress(OSError):
                 if self._process:
                     self._process.send("stop")
-        if self._last_words:
+        if self._outcome:
             seconds = (
                 0.1 if now > min(self._answered + _SECONDS_TO_EXIT, self._stopped + 3) else None
             )
@@ -255,6 +257,8 @@ class _Watch:
                 case ("steps", steps, first):
                     self.history[first:] = steps if self._timeout < math.inf else ()
                     self._context.on_steps(steps, first)
+                case ("evaluation",):
+                    self._context.on_evaluation()
                 case ("warning", text):
                     self._context.on_warning(text)
                 case ("unsaved", unsaved):
@@ -264,7 +268,7 @@ class _Watch:
                     self._context.on_news(news)
                     self._started = time.monotonic()  # A stack's members keep their own time.
                 case _ if not self._is_ending:
-                    self._last_words, self._answered = message, time.monotonic()
+                    self._outcome, self._answered = message, time.monotonic()
 
     def _take_output(self) -> None:
         with contextlib.suppress(BlockingIOError):

@@ -13,13 +13,13 @@ from sweeper.project.watching import sitecustomize
 from sweeper.resources import ResourceRequest
 from sweeper.runs import Job
 from sweeper.worker import environment
-from sweeper.worker.context import NeedsOwnProcess, Request, Result, RunContext, Runner
+from sweeper.worker.context import NeedsOwnProcess, Request, Result, RunContext
 from sweeper.worker.stack_attempt import attempt_for
 from trainables import cuda
 from trainables.builtin import BUILTINS
 
 
-class HereRunner(Runner):
+class HereRunner:
     """Each run imports the user's modules anew, from its own working directory.
 
     A trainable that was passed as an object stays as the caller has it. One with a `preload` is
@@ -35,6 +35,8 @@ class HereRunner(Runner):
         self._kept: dict[str, tuple[Any, dict[str, ModuleType], list[Any]]] = {}
 
     def run(self, requests: list[Request], needs: ResourceRequest, context: RunContext) -> Result:
+        """Make one run, or several as a stack. Raises `StorageError` or `NeedsOwnProcess`."""
+
         def may_abort() -> bool:
             context.interrupted |= not context.has_unsaved_work or self._stop.overdue_by() > 0
             return context.interrupted
@@ -49,7 +51,9 @@ class HereRunner(Runner):
             contextlib.redirect_stderr(echo),
             self._stop.abortable(may_abort),
             self._loaded_for(requests[0], needs) as (project, target),
-            cuda.exact() if uses_cuda else contextlib.nullcontext(),
+            cuda.set_up_for_now(run.trainable in BUILTINS)
+            if uses_cuda
+            else contextlib.nullcontext(),
         ):
             result = attempt_for(job, project, requests, context).make(lambda: target)
         echo.context = None

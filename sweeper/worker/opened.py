@@ -16,9 +16,10 @@ from sweeper.project.watching.sitecustomize import CONFIG_SUFFIXES, Watch
 from sweeper.runs import Job, Run
 from sweeper.version import __version__
 from sweeper.worker.workplace import Stay
+from sweeper.worker.workspace import first_uses
 from trainables.builtin import BUILTINS
 from trainables.command import arguments
-from trainables.command.code import existing_files
+from trainables.command.scripts import existing_files
 
 
 class OpenedFiles:
@@ -66,8 +67,7 @@ class OpenedFiles:
     def _versions(self, stay: Stay, watch: Watch) -> Iterator[tuple[str, str, str | None]]:
         """Yield each file's real path, the digest of what the run saw, and where that is now."""
         outputs = {entry[1] for entry in stay.log if entry[0] == "wrote"}
-        first = {e[1]: e[0] for e in reversed(stay.log) if e[0] in ("read", "emptied")}
-        outputs |= {path for path, use in first.items() if use == "emptied"}
+        outputs |= {path for path, use in first_uses(stay.log).items() if use == "emptied"}
         datasets = {entry[1] for entry in stay.log if entry[0] == "many"}
         written = set(stay.changes.written)
         for kind, path, *seen in (entry for entry in stay.log if entry[0] in ("read", "named")):

@@ -13,7 +13,7 @@ from analysis.record import RunRecord, Sweep
 from analysis.record.folder import FILES, StorageError
 from analysis.record.runs import keeps_finite_metrics
 from sweeper.events import last_line
-from sweeper.project import scratch
+from sweeper.project import snapshot
 from sweeper.runs import Job, Parent, Run
 from sweeper.worker.records import new_record
 from sweeper.worker.workspace import WORK
@@ -64,7 +64,7 @@ class Parents:
             return {parents.VARIABLE: ""} if parents.VARIABLE in os.environ else {}
         try:
             self._home = self._home or Path(
-                tempfile.mkdtemp(prefix=".parents-", dir=scratch.of(self._job.folder))
+                tempfile.mkdtemp(prefix=".parents-", dir=snapshot.scratch_folder(self._job.folder))
             )
             wanted = {parent.reference for parent in run.parents}
             for reference, (path, stamps) in list(self._copies.items()):

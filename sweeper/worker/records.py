@@ -67,6 +67,8 @@ def store(job: Job, run: Run, record: RunRecord) -> list[Event]:
             f"an evaluation failed, so the run stays as it was: {last_line(record.error)}"
         )
         return [kept, Finished.of(record)]
+    if run.short and record.status == "completed":  # No table then takes it for a result.
+        record.status = "pruned"
     job.folder.write_run(record)
     return [Finished.of(record)]
 

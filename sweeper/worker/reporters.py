@@ -1,6 +1,7 @@
 """The worker's end of the line to a run or a stack. It turns what they say into logs and events."""
 
 import contextlib
+import socket
 import threading
 import time
 from collections.abc import Callable
@@ -35,7 +36,7 @@ class RunReporter(RunContext):
         self._noted_at, self._noted_entries = time.monotonic(), 0
         self._on_event, self._should_stop = on_event, should_stop
         self._held = contextlib.ExitStack()
-        self._count = 0
+        self._count, self._host, self._is_evaluating = 0, socket.gethostname(), False
         self._new: list[Metrics] = []
         self._lock = threading.Lock()
 
@@ -63,7 +64,10 @@ class RunReporter(RunContext):
             if first != self._count:
                 self._new = []
             self._new += steps
-            self._count = first + len(steps)
+            self._count, self._is_evaluating = first + len(steps), False
+
+    def on_evaluation(self) -> None:
+        self._is_evaluating = True
 
     def on_output(self, data: bytes) -> None:
         if self.is_open:
@@ -80,7 +84,10 @@ class RunReporter(RunContext):
         with self._lock:
             new, self._new = self._new, []
             if self.is_open:
-                self._on_event(Stepped(self.run.run_id, self._count, self._mask.hide_in(new)))
+                where = self._host, self._is_evaluating
+                self._on_event(
+                    Stepped(self.run.run_id, self._count, self._mask.hide_in(new), *where)
+                )
             if self.is_open and self._watched and time.monotonic() > self._noted_at + _LOOK_SECONDS:
                 self._note_code(*self._watched)
 
@@ -118,6 +125,8 @@ class StackReporter(RunContext):
             match item:
                 case (index, "steps", steps, first):
                     self._members[index].on_steps(steps, first)
+                case (index, "evaluation"):
+                    self._members[index].on_evaluation()
                 case (index, "output", data):
                     self._members[index].on_output(data)
                 case (index, "record", record):

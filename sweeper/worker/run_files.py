@@ -60,11 +60,10 @@ class RunFiles:
                 else:
                     self._mirror(stack)
                 if begun or self._run.evaluation:
-                    self._go_on_from(begun)
+                    self._resume(begun)
             except OSError as error:
-                raise StorageError(
-                    f"cannot set up {self._name} in {self._folder}: {error}"
-                ) from error
+                place = f"{self._name} in {self._folder}"
+                raise StorageError(f"cannot set up {place}: {error}") from error
             stack.callback(self._finish)
             self._held = stack.pop_all()
         return self
@@ -109,7 +108,7 @@ class RunFiles:
             return None
         return begun
 
-    def _go_on_from(self, begun: BegunRun | None) -> None:
+    def _resume(self, begun: BegunRun | None) -> None:
         workplace.recover(self._folder, self._run.run_id.__eq__)
         self._mask.hide_in_folder(self.path, undo=True)
         has_files = any(not entry.name.startswith(".") for entry in self.path.iterdir())
@@ -160,9 +159,8 @@ class RunFiles:
     def _upload_folder(self, at_rest: float) -> None:
         files = [file for file in self.path.rglob("*") if file.is_file()]
         names = {file.relative_to(self._root).as_posix(): file for file in files}
-        waiting = {
-            n for n, f in names.items() if at_rest and time.time() - f.stat().st_mtime < at_rest
-        }
+        young = (name for name in names if time.time() - names[name].stat().st_mtime < at_rest)
+        waiting = set(young) if at_rest else set()
         for name in names.keys() - waiting:
             self._upload(name)
         # A run may have replaced its checkpoint with one that the store does not have yet.

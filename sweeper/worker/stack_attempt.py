@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from analysis.record import RunRecord
 from analysis.record.folder import StorageError
 from sweeper.control.stopping import Abort
 from sweeper.events import last_line
@@ -18,23 +19,128 @@ from sweeper.runs import Job
 from sweeper.worker import environment
 from sweeper.worker.attempt import Attempt, Stage
 from sweeper.worker.context import News, Request, RunContext, StackEnd
-from sweeper.worker.stack_member import Member
-from trainables import cuda, parents
+from sweeper.worker.records import timeout_error
+from trainables import cuda, global_random, parents
 from trainables.context import RUN_DIRS_VARIABLE
-from trainables.protocol import Training
-from trainables.stacked_training import StackedTraining
+from trainables.metrics import Metrics, RunFailed
+from trainables.protocol import StackedTraining, Training
 from trainables.stacking import CannotStack
 
 _MEMORY_SHARE = 0.8  # Of what is free. The rest is for the data and for fragmentation.
 
 
-def attempt_for(
-    job: Job, project: Project, requests: list[Request], context: RunContext
-) -> "Attempt | StackAttempt":
-    """Return what makes one run, or a stack of several."""
-    if len(requests) > 1:
-        return StackAttempt(job, project, requests, context)
-    return Attempt(job, project, requests[0], context)
+class _Member(RunContext):
+    """A run in a stack. While its own code runs, it has its own variables, output and generators.
+
+    Its clock counts the time of that code, and an equal share of what is computed together.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        project: Project,
+        request: Request,
+        index: int,
+        stack: RunContext,
+        news: list[News],
+    ) -> None:
+        self.request, self.index, self.seconds, self.is_stopping = request, index, 0.0, False
+        self.stage: Stage | None = None
+        self._stack, self._news, self._timeout = stack, news, job.timeout
+        self._turn_began: float | None = None
+        self._generators: dict[str, Any] | None = None
+        self.attempt = Attempt(job, project, request, self)
+
+    @property
+    def training(self) -> Training:
+        assert self.attempt.training
+        return self.attempt.training
+
+    @property
+    def has_turn(self) -> bool:
+        return self._turn_began is not None
+
+    def is_training(self) -> bool:
+        """Tell whether the member wants another step, and has time for one."""
+        if self._timeout and self.seconds > self._timeout:
+            self.training.supply(RunFailed(timeout_error(self._timeout)))
+            return False
+        return not self.training.is_finished()
+
+    def begin(self, target: Any) -> None:
+        self._stages = self.attempt.stages(lambda: target)
+
+    def advance(self) -> RunRecord | None:
+        """Run to the next stage. If there is none, return the record, unless it was stopped."""
+        with self._turn():
+            try:
+                self.stage = next(self._stages)
+            except StopIteration as end:
+                self.stage = None
+                return end.value
+        return None
+
+    def close(self) -> None:
+        if self.stage:
+            self._stages.close()
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        output: Any = _Output(self)
+        self._turn_began = time.monotonic()
+        os.environ.update(self.request.variables)
+        if self._generators:
+            global_random.restore(self._generators)
+        with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+            yield
+        self._generators = global_random.state()
+        for name in self.request.variables:
+            os.environ.pop(name, None)
+        self.seconds, self._turn_began = self.clock(), None
+
+    def write(self, text: str) -> None:
+        self._news.append((self.index, "output", text.encode(errors="replace")))
+
+    def clock(self) -> float:
+        return self.seconds + (time.monotonic() - self._turn_began if self._turn_began else 0)
+
+    def on_steps(self, steps: list[Metrics], first: int) -> None:
+        self._news.append((self.index, "steps", steps[:], first))
+
+    def on_evaluation(self) -> None:
+        self._news.append((self.index, "evaluation"))
+
+    def on_warning(self, message: str) -> None:
+        self._stack.on_warning(message)
+
+    def should_stop(self) -> bool:
+        return self.is_stopping
+
+    def set_unsaved_work(self, unsaved: bool) -> None:
+        self.has_unsaved_work = unsaved
+        if unsaved:
+            self._stack.set_unsaved_work(True)
+
+    @property
+    def interrupted(self) -> bool:  # type: ignore[override]
+        return self._stack.interrupted
+
+
+class _Output:
+    """Stands in for the standard streams, and sends what is printed to one member's log."""
+
+    def __init__(self, member: _Member) -> None:
+        self._member, self._stream = member, sys.stderr
+
+    def write(self, text: str) -> int:
+        if sys.stderr is not self and not self._member.has_turn:  # A logging handler has kept this.
+            return sys.stderr.write(text)
+        self._member.write(text)
+        getattr(self._stream, "show", len)(text)  # In the caller's process, for a debugger.
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 class StackAttempt:
@@ -50,7 +156,7 @@ class StackAttempt:
         self._news: list[News] = []
         self._records: list[News] = []
         self._members = [
-            Member(job, project, request, index, context, self._news)
+            _Member(job, project, request, index, context, self._news)
             for index, request in enumerate(requests)
         ]
 
@@ -122,7 +228,7 @@ class StackAttempt:
             self._advance(members)
         return StackEnd()
 
-    def _advance(self, members: list[Member]) -> None:
+    def _advance(self, members: list[_Member]) -> None:
         """Let each member take its share of the result, and go on to its next stage."""
         is_stopping = self._context.should_stop()  # All members must stop at the same step.
         for member in members:
@@ -146,11 +252,11 @@ class StackAttempt:
         self._news.clear()
         self._context.set_unsaved_work(any(m.has_unsaved_work for m in self._waiting("step")))
 
-    def _waiting(self, *stages: Stage) -> list[Member]:
+    def _waiting(self, *stages: Stage) -> list[_Member]:
         return [member for member in self._members if member.stage in stages]
 
     @contextlib.contextmanager
-    def _shared_by(self, members: list[Member]) -> Iterator[None]:
+    def _shared_by(self, members: list[_Member]) -> Iterator[None]:
         started, variables = time.monotonic(), self._members[0].request.variables
         os.environ.update({n: value for n, value in variables.items() if n == parents.VARIABLE})
         yield
@@ -159,3 +265,12 @@ class StackAttempt:
             raise Abort
         for member in members:
             member.seconds += (time.monotonic() - started) / len(members)
+
+
+def attempt_for(
+    job: Job, project: Project, requests: list[Request], context: RunContext
+) -> Attempt | StackAttempt:
+    """Return what makes one run, or a stack of several."""
+    if len(requests) > 1:
+        return StackAttempt(job, project, requests, context)
+    return Attempt(job, project, requests[0], context)

@@ -9,14 +9,17 @@ from pathlib import Path
 from analysis.record import RunRecord, code
 from analysis.record.code import Files
 from analysis.record.folder import StorageError
+from analysis.record.runs import GPU_COLUMNS
 from sweeper.events import Finished, Paused, Warned, Watcher
+from sweeper.gpus.cards import Cards
 from sweeper.project.masking import Mask
 from sweeper.resources import ResourceRequest
 from sweeper.runs import Group, Job, Run, split
 from sweeper.worker import environment, evaluation
 from sweeper.worker.checkpoints import Checkpoints
-from sweeper.worker.context import NeedsOwnProcess, Request, Result, RunContext, Runner, StackEnd
+from sweeper.worker.context import NeedsOwnProcess, Request, Result, RunContext, StackEnd
 from sweeper.worker.forked import ForkedRunner, RunDied
+from sweeper.worker.here import HereRunner
 from sweeper.worker.opened import OpenedFiles, hidden_crash, versions_of
 from sweeper.worker.parents import Parents
 from sweeper.worker.records import Retries, finished_record, new_record, store
@@ -40,10 +43,12 @@ class Worker:
         project: Path,
         on_event: Watcher,
         should_stop: Callable[[], bool],
-        here: Runner | None = None,
+        cards: Cards,
+        here: HereRunner | None = None,
     ) -> None:
         self.job, self._on_event, self._should_stop = job, on_event, should_stop
         self._here, self._forked = here, ForkedRunner(job)
+        self._cards, self._on_cards = cards, dict[str, str]()
         self._workplace = Workplace(job, project)
         self._mask = Mask(job.secret_variables, {project, self._workplace.root})
         self._opened = OpenedFiles(job, self._workplace.root, self._mask)
@@ -56,10 +61,10 @@ class Worker:
         self._of_stage: dict[str, Worker] = {}  # Each stage has settings of its own.
 
     def execute(self, group: Group, request: ResourceRequest) -> None:
-        """Record each run, or checkpoint it if told to stop. Raises only `StorageError`."""
+        """Record each run, or checkpoint it if told to stop. Raises `StorageError`, `NoCard`."""
         if (stage := group[0].stage) in self.job.stages:
             if stage not in self._of_stage:
-                shared = self._project, self._on_event, self._should_stop, self._here
+                shared = self._project, self._on_event, self._should_stop, self._cards, self._here
                 self._of_stage[stage] = Worker(self.job.of_stage(stage), *shared)
             return self._of_stage[stage].execute(group, request)
         for retry in range(1, self.job.retries + 1):
@@ -73,11 +78,11 @@ class Worker:
         self._execute(group, request)
 
     def report_steps(self) -> None:
-        """Report how far the runs in progress are."""
-        for reporter in self._reporters:
-            reporter.report()
-        for worker in list(self._of_stage.values()):
-            worker.report_steps()
+        """Report how far the runs in progress are, and how the cards stand."""
+        for worker in [self, *self._of_stage.values()]:
+            for reporter in worker._reporters:
+                reporter.report()
+        self._cards.watch()
 
     def close(self) -> None:
         """End the processes that were kept for the next run, and delete the workspace."""
@@ -116,7 +121,7 @@ class Worker:
         """Make one attempt at a run or a stack, and return the groups that are still to be made."""
         left, death = dict(enumerate(runs)), None
         result: Result = None
-        with self._started(runs) as (stay, reporters):
+        with self._started(runs, request) as (stay, reporters):
 
             def on_record(index: int, record: RunRecord) -> None:
                 if not stay.is_spoiled():
@@ -130,8 +135,8 @@ class Worker:
                     return split(runs, 1)
             try:
                 result = self._run(reporters, stay, request, context)
-            except RunDied as error:
-                death = str(error)
+            except RunDied as died:
+                death = str(died)
         is_over = isinstance(result, RunRecord) and result.status != "failed" and not stay.damage
         for index in () if is_over else left:
             reporters[index].files.note_code(
@@ -145,6 +150,11 @@ class Worker:
         if hint := self._workplace.advice(stay, reporters[0].files.path):
             self._warn(hint)
         record = result if isinstance(result, RunRecord) else None
+        error = death or (record.error if record else None)
+        if error and (excuse := self._cards.excuse(runs[0], error)):
+            self._on_event(Paused(runs[0].run_id))
+            self._warn(excuse)
+            return [runs]
         if record and record.lost:
             record.lost, death = False, (record.error or "").partition("\n")[0]
         if death and not self._should_stop():
@@ -152,6 +162,8 @@ class Worker:
                 self._warn(self._mask.hide_in(warning))
                 return [runs]
             record = record or self._retries.failure(runs[0], death)
+        if record and error and (hindrance := self._cards.hindrance(error)):
+            record.error, record.lost = f"{record.error}\n  {hindrance}", True
         if record and not (death and self._should_stop()):
             self._store(runs[0], self._completed(record, reporters[0], stay))
         else:
@@ -180,11 +192,12 @@ class Worker:
 
     @contextlib.contextmanager
     def _started(
-        self, runs: Group, old_code: dict[str, bytes] | None = None
+        self, runs: Group, request: ResourceRequest, old_code: dict[str, bytes] | None = None
     ) -> Iterator[tuple[Stay, list[RunReporter]]]:
-        """Give the runs their folders and a place to work. With `old_code`, nothing is kept."""
+        """Give the runs cards, folders and a place to work. With `old_code`, nothing is kept."""
         job, first = self.job, runs[0]
         with contextlib.ExitStack() as held:
+            self._on_cards = held.enter_context(self._cards.taken(runs, request.gpu))
             self._reporters = reporters = [
                 held.enter_context(
                     RunReporter(job, run, self._mask, self._on_event, self._should_stop)
@@ -230,17 +243,22 @@ class Worker:
         variables["SWEEPER_RUN_DIR"] = str(reporter.files.path)
         variables["SWEEPER_PROJECT_DIR"] = str(self._workplace.project)
         likely = code.columns(self.job.code.likely(run.trainable, run.params))["code_hash"]
-        return Request(run, variables, stay.place, None if stay.has_old_code else likely)
+        return Request(
+            run, variables, stay.place, None if stay.has_old_code else likely, self._on_cards
+        )
 
     def _control(self, run: Run, request: ResourceRequest) -> RunRecord | None:
         """Return a failure if a run's weights do not give its metrics with its own old code."""
         key = repr((run.trainable, run.params))
-        if key in self._controlled or not (control := evaluation.control_for(self.job, run)):
+        if key in self._controlled or not (earlier := evaluation.record_to_repeat(self.job, run)):
             return None
-        earlier, old_code = control.earlier, control.old_code(self._workplace)
+        old_code = evaluation.old_code(self.job, earlier, self._workplace)
 
         def repeat() -> Result:
-            with contextlib.suppress(RunDied), self._started((run,), old_code) as (stay, reporters):
+            with (
+                contextlib.suppress(RunDied),
+                self._started((run,), request, old_code) as (stay, reporters),
+            ):
                 return self._run(reporters, stay, request, reporters[0])
             return None
 
@@ -267,14 +285,28 @@ class Worker:
         if changed and not run.evaluation:
             self._warn(f"a run has seen two versions of {changed[0]}: its row names both")
         record.provenance |= code.columns(files)
+        self._add_gpu_use(run, record)
         if run.trainable in self.job.commands:
             record.provenance["versions"] = versions_of(stay.log)
         if record.error and stay.workspace:
-            record.error = record.error.replace(f'File "{stay.place.watch[1]}', 'File "')
+            record.error = record.error.replace(f'File "{stay.place.top}', 'File "')
         hide = self._mask.hide_in
         record.error, record.metrics = hide(record.error), hide(record.metrics)
         record.history = hide(record.history)
         return record
+
+    def _add_gpu_use(self, run: Run, record: RunRecord) -> None:
+        if run.evaluation and (earlier := self.job.folder.read_run(run.run_id)):
+            record.provenance |= {n: v for n, v in earlier.provenance.items() if n in GPU_COLUMNS}
+            return
+        record.provenance |= self._cards.meter.columns()
+        # In the caller's process, a run may have used any card, or memory that was kept for it.
+        if self._cards.meter.is_unused and not self._here and record.status != "failed":
+            record.provenance["device"] = "cuda (not used)"
+            self._warn(
+                f"a run of {run.trainable} was given a GPU and did not use it: see its log. "
+                "If it needs none, --gpus 0 lets more runs go at once"
+            )
 
     def _store(self, run: Run, record: RunRecord) -> None:
         events = store(self.job, run, record)

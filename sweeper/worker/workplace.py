@@ -1,6 +1,7 @@
 """Give each of a worker's runs a place to work in, and find out afterwards what it did there."""
 
 import contextlib
+import filecmp
 import json
 import os
 import re
@@ -15,12 +16,12 @@ from typing import Any, NamedTuple
 
 from analysis.record import Sweep
 from analysis.record.folder import FILES, StorageError
-from sweeper.project import scratch, snapshot
+from sweeper.project import snapshot
 from sweeper.project.snapshot import Snapshot
 from sweeper.project.watching import sitecustomize
 from sweeper.project.watching.sitecustomize import Watch
 from sweeper.runs import Job, Run
-from sweeper.worker.workspace import WORK, Changes, Workspace, is_same_content
+from sweeper.worker.workspace import WORK, Changes, Workspace, read_log
 from sweeper_common.cache import cache_dir
 
 _SIZE_OF_A_DOWNLOAD = 2**20
@@ -50,6 +51,11 @@ class Place(NamedTuple):
         """The folder of its workspace."""
         return Path(self.watch[0]).parent
 
+    @property
+    def top(self) -> str:
+        """The prefix of each real path in its workspace, or "" if it has none."""
+        return self.watch[1]
+
 
 @dataclass
 class Stay:
@@ -67,8 +73,7 @@ class Stay:
 
     def read_log(self) -> None:
         """Take what the run's Pythons have logged so far."""
-        lines = (self.place.home / _LOG).read_bytes().split(b"\n")[:-1]
-        self.log = json.loads(b"[%s]" % b",".join(lines))
+        self.log = read_log(self.place.home / _LOG)
 
     def look(self) -> None:
         """Bring `changes`, `damage` and `log` up to date."""
@@ -152,18 +157,20 @@ class Workplace:
     def advice(self, stay: Stay, run_folder: Path) -> str | None:
         """Return a warning if a run has resumed from the project, or repeated a download."""
         read = {entry[1]: entry[2:] for entry in stay.log if entry[0] == "read"}
+        if not stay.workspace:
+            return None
         for path in stay.changes.written:
             name = os.path.relpath(path, self.project)
-            seen = read.get(stay.place.watch[1] + path)
+            seen = read.get(stay.place.top + path)
             if path.endswith(_CHECKPOINTS) and seen == snapshot.stamp(path):
                 return (
                     f"runs read the project's {name} and then overwrite it. If it is left from an "
                     "earlier training, they all resume from it: remove it, and rerun them"
                 )
-            file = run_folder / WORK / name.replace("..", "__up__")
+            file = run_folder / WORK / stay.workspace.name_of(path)
             if "/" in name and (snapshot.stamp(file) or [0])[0] >= _SIZE_OF_A_DOWNLOAD:
                 before, self._large_files[name] = self._large_files.get(name, file), file
-                if before != file and is_same_content(before, file):
+                if before != file and before.is_file() and filecmp.cmp(before, file, shallow=False):
                     folder = re.sub(r"^((\.\./)*[^/]+).*", r"\1", name)
                     return (
                         f"each run downloads or makes its own copy of the same files in {folder}/. "
@@ -193,14 +200,14 @@ class Workplace:
             stay.read_log()
 
     def _new_home(self) -> Path:
-        home = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch.of(self._job.folder)))
+        home = Path(
+            tempfile.mkdtemp(prefix="worker-", dir=snapshot.scratch_folder(self._job.folder))
+        )
         (home / "bin").mkdir()
         shim = _SHIM.format(folder=shlex.quote(os.path.dirname(sitecustomize.__file__)))
-        for name in ("python", "python3"):
+        for name, script in {"python": shim, "python3": shim, "find": _FIND}.items():
             (home / "bin" / name).touch(0o700)
-            (home / "bin" / name).write_text(shim)
-        (home / "bin/find").touch(0o700)
-        (home / "bin/find").write_text(_FIND)
+            (home / "bin" / name).write_text(script)
         return home
 
     def _workspace(self, home: Path) -> tuple[Workspace, Snapshot]:
@@ -224,14 +231,14 @@ def clear(sweep: Sweep) -> None:
     """Delete a sweep's workspaces, but keep what killed runs wrote there. It needs the lock."""
     try:
         recover(sweep, lambda run_id: bool(sweep.read_begun(run_id)))
-        shutil.rmtree(scratch.of(sweep), ignore_errors=True)
+        shutil.rmtree(snapshot.scratch_folder(sweep), ignore_errors=True)
     except OSError as error:
         raise StorageError(f"cannot keep the files of an interrupted run: {error}") from error
 
 
 def recover(sweep: Sweep, is_wanted: Callable[[str], bool]) -> None:
     """Keep what these runs wrote in workspaces whose workers were killed. Raises `OSError`."""
-    for log in scratch.of(sweep).glob(f"*/{_LOG}") if sweep.local else ():
+    for log in snapshot.scratch_folder(sweep).glob(f"*/{_LOG}") if sweep.local else ():
         try:
             run_id = json.loads(log.read_bytes().partition(b"\n")[0])[1]
         except (FileNotFoundError, ValueError):  # Another worker is just taking its next run.

@@ -6,7 +6,6 @@ that must not be published, but on the same disk, so that nothing is copied.
 """
 
 import contextlib
-import filecmp
 import json
 import os
 import shutil
@@ -17,8 +16,9 @@ from dataclasses import dataclass, field
 from os import scandir  # A run replaces these three with ones that hide our links.
 from os.path import islink, realpath
 from pathlib import Path
+from typing import Any
 
-from sweeper.project.snapshot import Kind, Snapshot, is_left_alone, stamp
+from sweeper.project.snapshot import Kind, Snapshot, is_left_alone, listing_of, stamp
 from sweeper.project.watching.sweeper_links import GUARDED, SHARED, guarded_target, own
 
 WORK = "work"
@@ -61,10 +61,8 @@ class Workspace:
         folders: dict[str, dict[str, tuple[Kind, list[int]]]] = {}
         for path, kind in snapshot.entries.items():
             _lay(snapshot, top, path, kind)
-            folders.setdefault(os.path.dirname(path), {})[os.path.basename(path)] = (
-                kind,
-                _stamp(os.lstat(top + path), kind),
-            )
+            folder, name = os.path.split(path)
+            folders.setdefault(folder, {})[name] = kind, _stamp(os.lstat(top + path), kind)
             if kind == Kind.FOLDER:
                 folders.setdefault(path, {})
         del folders["/"][""]
@@ -73,10 +71,9 @@ class Workspace:
         os.symlink(".", probe := home / "probe")
         os.utime(probe, ns=(0, 0), follow_symlinks=False)
         has_atimes = probe.exists() and probe.lstat().st_atime_ns > 0
-        index = {"root": snapshot.root, "folder": snapshot.folder, "has_atimes": has_atimes}
-        (home / "index.json").write_text(
-            json.dumps(index | {"store": snapshot.store, "folders": folders})
-        )
+        index = {"root": snapshot.root, "folder": snapshot.folder, "store": snapshot.store}
+        index_text = json.dumps(index | {"has_atimes": has_atimes, "folders": folders})
+        (home / "index.json").write_text(index_text)
         return cls(home)
 
     @property
@@ -95,28 +92,25 @@ class Workspace:
         Also return what the `log` of the run's watch first says of it: "read", "emptied" or None.
         """
         first, _, rest = name.partition("/")
-        path = os.path.normpath(f"{self.folder}/{rest.replace(_UP, '..')}")
+        path = self._path_of(rest)
         original = Path(self._store + path if self.is_copy(path) else path)
         if first != WORK or not original.is_file():
             return None
-        entries = map(json.loads, log.read_bytes().split(b"\n")[:-1])
-        uses = (entry[0] for entry in entries if entry[1] == self.top + path)
-        return original, next((use for use in uses if use in ("read", "emptied")), None)
+        return original, first_uses(read_log(log)).get(self.top + path)
 
     def files_read(self, changes: Changes) -> list[str]:
         """Return the project's files that any program has read, if the disk notes that."""
-        laid = (
-            p for p in changes.followed if self._has_atimes and os.path.dirname(p) in self._index
-        )
+        followed = changes.followed if self._has_atimes else ()
+        laid = (path for path in followed if os.path.dirname(path) in self._index)
         return changes.read + [p for p in laid if p.startswith(self.root) and os.path.isfile(p)]
 
     def put_in(self, run_folder: Path) -> bool:
         """Lay what earlier attempts wrote over the project, and tell whether there was any."""
         deleted = run_folder / _DELETED
         for name in json.loads(deleted.read_bytes()) if deleted.exists() else ():
-            _remove(self.top + os.path.normpath(f"{self.folder}/{name}"))
+            _remove(self.top + self._path_of(name))
         for name, entry in _walk(run_folder / WORK):
-            path = self.top + os.path.normpath(f"{self.folder}/{name.replace(_UP, '..')}")
+            path = self.top + self._path_of(name)
             own(self.top, path if entry.is_dir(follow_symlinks=False) else os.path.dirname(path))
             if not realpath(os.path.dirname(path)).startswith(self.top):
                 continue  # The folder is shared by now.
@@ -136,13 +130,13 @@ class Workspace:
 
     def written(self) -> list[str]:
         """Return the names that the run's folder has for what it has written here so far."""
-        return [f"{WORK}/{self._name(path)}" for path in self.changes().written]
+        return [f"{WORK}/{self.name_of(path)}" for path in self.changes().written]
 
     def take_out(self, run_folder: Path) -> Changes:
         """Make `work/` in the run's folder hold what the run has written so far, and no more."""
         changes, work = self.changes(), run_folder / WORK
-        names = {self._name(path): path for path in changes.written}
-        folders = set(map(self._name, changes.folders))
+        names = {self.name_of(path): path for path in changes.written}
+        folders = set(map(self.name_of, changes.folders))
         for folder in folders:
             if not (work / folder).is_dir() or (work / folder).is_symlink():
                 _remove(str(work / folder))
@@ -231,10 +225,7 @@ class Workspace:
                 elif path.startswith(f"{self.root}/") and _has_other_entries(path, since):
                     return path
                 elif room > 0 and not is_left_alone(path) and not self.top.startswith(f"{path}/"):
-                    with scandir(path) as entries:
-                        inside = [
-                            entry.path for _, entry in zip(range(room), entries, strict=False)
-                        ]
+                    inside = [entry.path for entry in listing_of(path, room)]
                     waiting += [entry for entry in inside if not entry.endswith("__pycache__")]
                     room -= len(inside)
         return None
@@ -254,14 +245,24 @@ class Workspace:
         elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
             changes.written.append(path)
 
-    def _name(self, path: str) -> str:
+    def name_of(self, path: str) -> str:
+        """Return the name that a real path has under `work/` in a run's folder."""
         parts = os.path.relpath(path, self.folder).split("/")
         return "/".join(_UP if part == ".." else part for part in parts)
 
+    def _path_of(self, name: str) -> str:
+        parts = (".." if part == _UP else part for part in name.split("/"))
+        return os.path.normpath(os.path.join(self.folder, *parts))
 
-def is_same_content(one: Path, other: Path) -> bool:
-    """Tell whether two files exist and hold the same bytes."""
-    return one.is_file() and other.is_file() and filecmp.cmp(one, other, shallow=False)
+
+def read_log(file: Path) -> list[list[Any]]:
+    """Return the finished lines of a run's watch log, which `sitecustomize` describes."""
+    return json.loads(b"[%s]" % b",".join(file.read_bytes().split(b"\n")[:-1]))
+
+
+def first_uses(log: list[list[Any]]) -> dict[str, str]:
+    """Return, for each path, whether the run first "read" or first "emptied" it."""
+    return {entry[1]: entry[0] for entry in reversed(log) if entry[0] in ("read", "emptied")}
 
 
 def _has_other_entries(folder: str, since: int) -> bool:

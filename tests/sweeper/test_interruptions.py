@@ -129,7 +129,7 @@ def test_a_running_sweep_can_be_read_and_stopped_but_not_driven_twice():
         wait_for(lambda: lines("trace") and sweeper.status("out")["running"])
         assert analysis.load("out").empty
         shown = cli("status", "out").stdout
-        assert re.search(r"In progress:\n  step \d+ .*toys.py:Walk seed=0\n", shown)
+        assert re.search(r"In progress:\n  \w{8}  step \d+ .*toys.py:Walk seed=0 on ", shown)
         refusal = cli("run", spec, "--out", "out", "--in-process", "--seeds", "3", expect=2)
         assert f"another driver (process {first.pid}" in refusal.stderr
         with started("status", "out", "--json", "--watch") as watcher:

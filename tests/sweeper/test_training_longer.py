@@ -152,7 +152,7 @@ def test_other_code_and_a_rerun_train_again():
 @pytest.mark.parametrize("trainable", ["vae", "maml_vae"])
 def test_the_vaes_declare_theirs(trainable):
     params = {"dataset": "digits", "hidden_dim": 64, "latent_dim": 2, "warmup_epochs": 2}
-    params |= {"few_shot_tasks": 5, "both_nlls": False, "max_epochs": 1, "iwae_samples": 2}
+    params |= {"few_shot_tasks": 5, "both_nlls": False, "max_epochs": 2, "iwae_samples": 2}
     spec = {"trainable": trainable, "params": params, "resources": {"gpu": 0}}
 
     def run(out, keep, **values):

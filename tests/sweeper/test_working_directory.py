@@ -14,6 +14,7 @@ import pytest
 import analysis
 import sweeper
 from sweeper.project import snapshot
+from sweeper.worker.workspace import Workspace
 from tests.support import cli, started, wait_for, write_spec
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -69,6 +70,17 @@ def test_a_run_sees_the_project_as_it_was_and_its_files_end_up_in_its_folder(for
         "7",
     ]
     assert os.listdir("logs") == ["kept.txt"]
+
+
+@pytest.mark.parametrize("name", ["env__up__1.txt", "a..b.txt", "../above.txt"])
+def test_a_runs_file_comes_back_under_its_own_name(tmp_path_factory, name):
+    scratch, folder = tmp_path_factory.mktemp("scratch"), Path.cwd()
+    taken = snapshot.take(folder, folder, [], scratch)
+    first, second = (Workspace.create(scratch / home, taken) for home in "ab")
+    Path(f"{first.top}{folder}/{name}").write_text("kept")
+    first.take_out(scratch / "run")
+    second.put_in(scratch / "run")
+    assert Path(f"{second.top}{folder}/{name}").read_text() == "kept"
 
 
 def test_metrics_are_found_where_a_script_writes_them():

@@ -13,12 +13,8 @@ def still_valid(old: list[Row], new: list[Row]) -> list[Row] | None:
     A counter such as `epoch` shows where the new attempt set in, and so does a row that repeats an
     old one exactly. With neither, return None.
     """
-    first = next((row for row in new if counters_of(row)), None)
-    if first and _shows_progress(old, new, first):
-        cut = next((i for i, row in enumerate(old) if _is_redone(row, first)), len(old))
-        # What a script prints whenever it starts, such as its settings, counts once too.
-        opening = metrics_of(new[: new.index(first)])
-        return [row for row in old[:cut] if counters_of(row) or opening.isdisjoint(row)]
+    if (kept := before_counter(old, new)) is not None:
+        return kept
     counts = [Counter(name for row in rows for name in row) for rows in (old, new)]
     recurring = {name for each in counts for name in each if each[name] > 1} - NO_RESULTS
     opening = metrics_of(new) - recurring
@@ -30,10 +26,34 @@ def still_valid(old: list[Row], new: list[Row]) -> list[Row] | None:
     return old[: texts.index(text)] if text in texts else None
 
 
-def continued(kept: list[Row], new: list[Row]) -> list[Row]:
-    """Return both, with the new rows' seconds counted on from the kept ones'."""
-    spent = max((row.get(WALL_TIME, 0) for row in kept), default=0)
+def doubt(metrics: list[str]) -> str:
+    """Return the warning for curves whose attempts cannot be put in order."""
+    return (
+        "nothing shows whether a stopped run went on or started over, so its curve of "
+        f"{', '.join(metrics)} is not kept. Report an `epoch` or a `step` with the values"
+    )
+
+
+def before_counter(old: list[Row], new: list[Row]) -> list[Row] | None:
+    """Return the old rows from before the new ones' first counter, or None if no counter moves."""
+    first = next((row for row in new if counters_of(row)), None)
+    if not (first and _shows_progress(old, new, first)):
+        return None
+    cut = next((i for i, row in enumerate(old) if _is_redone(row, first)), len(old))
+    # What a script prints whenever it starts, such as its settings, counts once too.
+    opening = metrics_of(new[: new.index(first)])
+    return [row for row in old[:cut] if counters_of(row) or opening.isdisjoint(row)]
+
+
+def continued(kept: list[Row], new: list[Row], spent: float = 0) -> list[Row]:
+    """Return both, with the new rows' seconds counted on from the kept ones', or from `spent`."""
+    spent = max(spent, seconds_of(kept))
     return kept + [row | {WALL_TIME: row[WALL_TIME] + spent} for row in new]
+
+
+def seconds_of(rows: list[Row]) -> float:
+    """Return the time of the latest row."""
+    return max((row.get(WALL_TIME, 0) for row in rows), default=0)
 
 
 def as_text(row: Row) -> str:

@@ -19,7 +19,7 @@ from sweeper_common.files import replacing
 from sweeper_common.logs import Format, Log, huggingface, stable_baselines, text
 from sweeper_common.logs.labels import by_label
 from sweeper_common.logs.log import chained, history, last_values, told_apart
-from trainables.command import attempts
+from trainables.command import attempts, continuing
 from trainables.command.arguments import OURS
 from trainables.command.inherited import Inherited
 from trainables.command.printed import DICTS
@@ -69,6 +69,12 @@ class Collector:
         self.unmatched: list[str] = []  # The patterns that no file fits.
         self.printed: set[str] = set()  # The declared metrics that were found in the output.
         self.in_doubt: set[str] = set()  # The metrics whose attempts cannot be put in order.
+        # The short run that this one goes on from, and how many values each of its sources had.
+        self._donor: continuing.Donor | None = None
+        self._counts: dict[Source, dict[str, int]] = {}
+        self.taken_over: float | None = None  # The seconds of old rows, unless it started over.
+        self.is_guess = False  # Whether it is unsure where it set in.
+        donor, state = continuing.donor_of(folder), {}
         with contextlib.suppress(OSError, ValueError):
             state = json.loads((folder / _EARLIER).read_bytes())
             self._earlier = {(kind, path): Log(*rest) for kind, path, *rest in state["reports"]}
@@ -76,9 +82,16 @@ class Collector:
             self._could_resume = state.get("could_resume", False)
         with contextlib.suppress(OSError):
             self._started = (folder / _STARTED).stat().st_mtime
+        if donor and state.get("donor") == donor.run_id:
+            self._donor = donor
+            self._counts = {(kind, path): counts for kind, path, counts in state["counts"]}
         has_other_files = self._refresh()
         if self._files:
             self._close_earlier_attempt(has_other_files)
+        if donor and not self._donor:  # All that the folder holds is the short run's.
+            self._donor = donor
+            self._counts = {s: continuing.counts_of(log.rows) for s, log in self._earlier.items()}
+            self._save()
         (folder / _FAILED).unlink(missing_ok=True)
         (folder / _STARTED).touch()
         self._started = (folder / _STARTED).stat().st_mtime
@@ -109,6 +122,10 @@ class Collector:
             found |= {source: log for source, log in self._earlier.items() if source not in found}
         if resumed:  # Otherwise what is new outranks what is old.
             found = {source: found[source] for source in sorted(found, key=self._order)}
+        if (self._folder / continuing.NOTE).exists():  # A longer run may go on from these rows.
+            self._earlier = found
+            self._note_files(is_whole=True)
+            self._save()
         return self._merged(found)
 
     def _merged(self, found: dict[Source, Log]) -> Log:
@@ -134,20 +151,24 @@ class Collector:
         found = {source: Log(log.rows, log.final) for source, log in found.items()}
         self._earlier = found if resumed is False else self._earlier | found
         self._could_resume, self.in_doubt = has_other_files, self.in_doubt | doubts
+        self._note_files(is_whole=False)
+        self._save()
+
+    def _note_files(self, is_whole: bool) -> None:
         for name, file in self._files.items():
-            rows = file.log.rows[: len(file.log.rows) - file.log.is_open]
-            self._left[name] = [
-                file.stamp[0],
-                len(rows),
-                attempts.digest(rows),
-                len(file.log.unread),
-            ]
+            rows = file.log.rows[: len(file.log.rows) - (file.log.is_open and not is_whole)]
+            digest, unread = attempts.digest(rows), len(file.log.unread)
+            self._left[name] = [file.stamp[0], len(rows), digest, unread]
             file.sightings.clear()
+
+    def _save(self) -> None:
         state = {
             "reports": [[*source, log.rows, log.final] for source, log in self._earlier.items()],
             "files": self._left,
             "in_doubt": sorted(self.in_doubt),
             "could_resume": self._could_resume,
+            "donor": self._donor and self._donor.run_id,
+            "counts": [[*source, counts] for source, counts in self._counts.items()],
         }
         with replacing(self._folder / _EARLIER, durable=False) as partial:
             partial.write_text(json.dumps(state))
@@ -158,6 +179,8 @@ class Collector:
         Also tell whether any earlier rows hold, or give None if no source shows either way, and
         give the metrics whose earlier rows may hold or not.
         """
+        if self._donor:
+            return *self._joined_to(self._donor, is_whole), set()
         found, resumed, doubts = {}, None, set()
         for source, log, has_grown in self._new_logs(is_whole):
             log.rows = curves.with_counters(log.rows)
@@ -172,6 +195,27 @@ class Collector:
             found[source] = log
         return found, resumed, doubts
 
+    def _joined_to(
+        self, donor: continuing.Donor, is_whole: bool
+    ) -> tuple[dict[Source, Log], bool | None]:
+        """As `_continued`, for a run that has started with the files of a short one."""
+        found, joints = {}, {}
+        for source, log, has_grown in self._new_logs(is_whole):
+            old, new = self._earlier.get(source, Log()).rows, curves.with_counters(log.rows)
+            counts = self._counts.get(source) if is_whole else None
+            is_new_file = not has_grown and source[0] not in (each.name for each in _PRINTED)
+            found[source] = log
+            joints[source] = continuing.join(old, new, donor, counts, is_new_file)
+        curved = [joint for joint in joints.values() if joint.went_on is not None]
+        resumed = any(joint.went_on for joint in curved) if curved else None
+        spent = max((attempts.seconds_of(joint.kept) for joint in curved), default=donor.seconds)
+        for source, joint in joints.items():
+            since = 0 if joint.went_on else spent
+            found[source].rows = attempts.continued(joint.kept, joint.new, since)
+        self.taken_over = None if resumed is False else spent
+        self.is_guess = any(joint.is_guess for joint in curved)
+        return found, resumed
+
     def _new_logs(self, is_whole: bool) -> Iterator[tuple[Source, Log, bool]]:
         """Yield what this attempt has added to each source, and whether it added to an old file."""
         parts: dict[Source, list[Log]] = defaultdict(list)
@@ -179,7 +223,7 @@ class Collector:
         for name in sorted(self._files, key=lambda n: self._order((self._files[n].format.name, n))):
             file, log = self._files[name], self._files[name].log
             left_at, count, digest, *unread = self._left.get(name, (None, 0, ""))
-            if file.stamp[0] == left_at and len(log.rows) - log.is_open == count:
+            if file.stamp[0] == left_at and count in (len(log.rows) - log.is_open, len(log.rows)):
                 continue
             source = self._source(name, file)
             if count and attempts.digest(log.rows[:count]) == digest:

@@ -1,4 +1,4 @@
-"""A command's process: its environment, its output, and how it ended."""
+"""A command's process: its environment, its output, how it ended, and the line that says why."""
 
 import contextlib
 import os
@@ -17,7 +17,6 @@ import psutil
 from sweeper_common.files import write_all
 from trainables import context
 from trainables.command.arguments import WANDB_FILE
-from trainables.command.failure import cause
 from trainables.command.printed import clean
 from trainables.metrics import RunFailed
 
@@ -27,6 +26,20 @@ _GRACE_SECONDS = 20.0
 # What a shell says of a program in a pipe, whose status is that of the last program only.
 _KILLED = re.compile(rb"(?m)^(\S+: line \d+: +\d+ )?(Killed|Segmentation fault)\b.*\n?\Z")
 OnOutput = Callable[[str, bytes], None]
+_ERROR = re.compile(
+    r"[\w.]*(Error|Exception|Interrupt)(: .*)?"  # The end of a Python traceback.
+    r"|[\w.]+\.[A-Z]\w+: .+"  # The same, for a class that is named otherwise.
+    r"|(\S+: )?(?i:error|fatal)\b.*"  # argparse, Click, R and Julia.
+)
+_RANK = re.compile(r"\[rank\d+\]: ?")
+_BOX_TOP, _BOX_BOTTOM = tuple("╭┌┏╔"), tuple("╰└┗╚")
+_BOX_DRAWING = re.compile("[\u2500-\u257f]")
+# From here on, a launcher reports on its workers, or Python on its own shutdown.
+_AFTERMATH = re.compile(
+    r"torch[./]distributed[./]elastic[./]multiprocessing|^Exception ignored|^Error in atexit"
+)
+_ADVICE = re.compile(r"Set the environment variable HYDRA_FULL_ERROR|wandb:(?! ERROR)")
+_LAST_LINES = 30  # An error further from the end is one that the program survived.
 
 
 class CommandKilled(RunFailed):
@@ -50,8 +63,6 @@ def environment(run_dir: Path) -> dict[str, str]:
         variables["PYTHONPATH"] = os.pathsep.join(e for e in entries if os.path.realpath(e) != ours)
     variables |= {"MASTER_PORT": port, "PET_MASTER_PORT": port}  # The second is torchrun's.
     variables["PL_TRAINER_DEFAULT_ROOT_DIR"] = str(run_dir)
-    if "SLURM_JOB_ID" in variables:  # Lightning would take the job's tasks for the run's own.
-        variables["SLURM_JOB_NAME"] = "interactive"
     variables["WANDB_DIR"] = str(run_dir)
     variables["WANDB_SWEEP_PARAM_PATH"] = str(run_dir / WANDB_FILE)
     variables["WANDB_X_TRANSACTION_LOG_FLUSH_INTERVAL"] = "1"
@@ -176,7 +187,7 @@ class Process:
             return f"the command {how}"
         # The first line is what the terminal shows of a failure.
         more = ["The end of its stderr:", *lines[-_TAIL_LINES:]] if len(lines) > 1 else []
-        return "\n".join([f"the command {how}: {cause(lines)}", *more])
+        return "\n".join([f"the command {how}: {error_line(lines)}", *more])
 
     def _pass_on(self, seconds: float) -> bool:
         ready = self._pipes.select(seconds)
@@ -191,3 +202,31 @@ class Process:
                 self._tail = (self._tail + data)[-_TAIL_BYTES:]
             self._on_output(stream, data)
         return bool(ready)
+
+
+def error_line(lines: list[str]) -> str:
+    """Return the last error message among these lines, or else the last line that says anything.
+
+    A message that is drawn in a box is returned without the box, on one line.
+    """
+    lines = [_RANK.sub("", line).rstrip() for line in lines]
+    end = next((index for index, line in enumerate(lines) if _AFTERMATH.search(line)), None)
+    said = [line for line in lines[: end or None] if line and not _ADVICE.match(line)] or lines
+    for index in range(len(said))[::-1][:_LAST_LINES]:
+        if said[index].startswith(_BOX_BOTTOM) and (message := _boxed(said[:index])):
+            return message
+        if _ERROR.fullmatch(said[index]):
+            # A message that ends in a colon goes on in the next line.
+            return " ".join(map(str.strip, said[index : index + 1 + said[index].endswith(":")]))
+    plain = [line for line in said if re.search(r"\w", line) and not line[0].isspace()]
+    return (plain or said)[-1].strip()
+
+
+def _boxed(lines: list[str]) -> str:
+    """Return the title and the text of the box that these lines end in, up to any divider."""
+    tops = [index for index, line in enumerate(lines) if line.startswith(_BOX_TOP)]
+    if not tops:
+        return ""
+    title, *rows = (_BOX_DRAWING.sub("", line).strip() for line in lines[tops[-1] :])
+    text = " ".join(rows[: rows.index("")] if "" in rows[1:] and rows[0] else rows).strip()
+    return text if text.startswith(title) else f"{title}: {text}"

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from sweeper_common import curves, logs
 from sweeper_common.curves import Row
+from trainables.command import attempts
 from trainables.command.collecting import Collector
+from trainables.command.continuing import GUESSED
 from trainables.command.printed import PrintedMetrics
 from trainables.metrics import Outcome, RunFailed
 
@@ -82,14 +84,12 @@ class Reporter:
                 "value may be an earlier one. Log the step as a value: wandb.log({'epoch': ...})"
             )
         if doubtful := sorted(self._collector.in_doubt):
-            warnings.append(
-                f"nothing shows whether a stopped run went on or started over, so its curve of "
-                f"{', '.join(doubtful)} is not kept. Report an `epoch` or a `step` with the values"
-            )
+            warnings.append(attempts.doubt(doubtful))
             # Pruning reads the history of every finished run.
             without = dict.fromkeys(name for name in doubtful if name != self._step_metric)
             log.rows = [row for row in log.renamed(without).rows if curves.metrics_of([row])]
-        return Outcome(log.final, self._as_steps(log.rows), warnings)
+        warnings += [GUESSED] if self._collector.is_guess else []
+        return Outcome(log.final, self._as_steps(log.rows), warnings, self._collector.taken_over)
 
     def _as_steps(self, rows: list[Row]) -> list[Row]:
         if not any(self._step_metric in row for row in rows):

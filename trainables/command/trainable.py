@@ -14,7 +14,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from sweeper_common.files import write_all
-from trainables.command import arguments, code
+from trainables.command import arguments, scripts
 from trainables.command.process import CommandKilled, OnOutput, Process
 from trainables.command.reporting import Reporter
 from trainables.declaration import Declaration
@@ -50,9 +50,15 @@ class Command:
         parts = [self.words, self.seed_argument, self.files, self.stdout, self.stderr]
         return json.dumps([*parts, "like_wandb"] if self.like_wandb else parts, sort_keys=True)
 
+    @property
+    def variables(self) -> list[str]:
+        """The environment variables that its words name with `${envvar:…}`."""
+        names, prefix = arguments.names_in(self.words), arguments.ENVIRONMENT
+        return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+
     def code_files(self) -> list[Path]:
         """Return the scripts that the command seems to start, from the working directory."""
-        return code.scripts_of([word.replace("${project_dir}", ".") for word in self.words])
+        return scripts.scripts_of([word.replace("${project_dir}", ".") for word in self.words])
 
     def receives(self, parameter: str) -> bool:
         """Tell whether a parameter's value gets to the command."""

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import ROOT
-from trainables.command import Command, arguments, flags
+from trainables.command import Command, arguments, scripts
 
 TEXT = st.text("ab1 ,.'\"\\$()[]{}=:-e_é\t", max_size=6) | st.sampled_from(
     ["null", "True", "1e3", "1_0", "inf", "$(touch x)", "a b", ""]
@@ -84,7 +84,7 @@ def test_argparse_reads_negated_flags():
     ],
 )
 def test_a_flags_default_is_read_from_the_source(source, is_on):
-    assert flags.is_on_by_default("use_bn", [source.encode()]) is is_on
+    assert scripts.is_on_by_default("use_bn", [source.encode()]) is is_on
 
 
 def test_single_names_lists_null_and_mappings():

@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from sweeper_common.curves import curve
+from tests.support import curve
 from trainables.metrics import RunFailed
 
 PATTERNS = {"val": r"val (\S+)", "test": r"test (\S+)"}

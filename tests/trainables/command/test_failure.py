@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from trainables.command import Command
-from trainables.command.failure import cause
+from trainables.command.process import error_line
 from trainables.metrics import RunFailed
 
 TYPER = "import typer\napp = typer.Typer()\n@app.command()\ndef main(n: int = 0): 1 / n\napp()"
@@ -50,4 +50,4 @@ def test_the_first_line_of_a_failure_is_its_cause(folder, source, words, why):
     ],
 )
 def test_what_follows_an_error_is_passed_over(stderr, why):
-    assert cause(stderr.splitlines()) == why
+    assert error_line(stderr.splitlines()) == why
