@@ -1,4 +1,5 @@
-from .aggregates import aggregate as aggregate
+from .across_datasets import aggregate as aggregate
+from .across_datasets import rank as rank
 from .comparisons import compare as compare
 from .comparisons import seeds_needed as seeds_needed
 from .conclusions import findings as findings
@@ -8,9 +9,9 @@ from .factorial import effects as effects
 from .listing import runs as runs
 from .output.curve_plots import plot_curves as plot_curves
 from .output.effect_plots import plot_effects as plot_effects
-from .output.parameter_plots import plot_heatmap as plot_heatmap
-from .output.parameter_plots import plot_parameter as plot_parameter
 from .output.plots import plot_differences as plot_differences
+from .output.plots import plot_heatmap as plot_heatmap
+from .output.plots import plot_parameter as plot_parameter
 from .output.plots import plot_seeds as plot_seeds
 from .output.plots import plot_tradeoff as plot_tradeoff
 from .output.rank_plots import plot_improvement as plot_improvement
@@ -19,9 +20,10 @@ from .output.rank_plots import plot_ranks as plot_ranks
 from .output.rendering import render as render
 from .output.search_plots import plot_importances as plot_importances
 from .output.search_plots import plot_search as plot_search
+from .output.search_plots import plot_tuning as plot_tuning
 from .output.tables import overview as overview
 from .output.tables import table as table
-from .ranks import rank as rank
+from .output.verdict_plots import plot_verdicts as plot_verdicts
 from .readers.loading import load as load
 from .readers.loading import load_history as load_history
 from .reports import report as report

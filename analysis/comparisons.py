@@ -8,8 +8,7 @@ import pandas as pd
 
 from analysis.errors import AnalysisError, check_choice, check_probability
 from analysis.inference import audit
-from analysis.inference.after_decide import diff_note
-from analysis.inference.families import judge
+from analysis.inference.families import diff_note, judge
 from analysis.inference.pairs import TESTS, Pairs, Samples
 from analysis.inference.results import About
 from analysis.options import Baseline, By, Metric, Metrics, RunOptions, Test, Within, command
@@ -82,10 +81,8 @@ def compare_runs(
     )
     if "test" in numbers and (numbers["test"] == "corrected").any():
         caption.append("corrected: the test and its interval allow for folds that share data.")
-    remarks = list(dict.fromkeys(remarks))
-    return pairs.result(
-        tested, numbers, caption + remarks, About(test=family.name, remarks=remarks)
-    )
+    about = About(test=family.name, remarks=list(dict.fromkeys(remarks)))
+    return pairs.result(tested, numbers, [*caption, *about.remarks], about)
 
 
 def _with_details(
@@ -155,16 +152,10 @@ def seeds_needed(
         samples = Samples.of(cells, a, b, test)
         std = samples.std()
         effect = abs(difference) / std if std else math.inf
-        rows.append(
-            {
-                "n": len(samples.a),
-                "std": std,
-                "seeds_needed": fixed.seeds_for_power(effect, alpha, power, samples.paired),
-                "test": samples.test,
-                "baseline": pairs.name(b),
-                **{status: counts[a] for status, counts in cells.absent.items()},
-            }
-        )
+        needed = fixed.seeds_for_power(effect, alpha, power, samples.paired)
+        row = {"n": len(samples.a), "std": std, "seeds_needed": needed, "test": samples.test}
+        absent = {status: counts[a] for status, counts in cells.absent.items()}
+        rows.append(row | {"baseline": pairs.name(b)} | absent)
     caption = [
         f"Seeds per configuration to detect a difference of {abs(difference):g} in"
         f" {runs.labels.name(cells.metric)} with {percent(power)} power, at a family-wise error of"

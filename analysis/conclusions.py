@@ -11,8 +11,8 @@ from analysis.inference.results import About
 from analysis.options import Names, RunOptions
 from analysis.output import findings as wording
 from analysis.schema import has_phases, split_names
-from analysis.selection.choosing import choose_runs, read
-from analysis.selection.reading import Source
+from analysis.selection.choosing import choose_runs
+from analysis.selection.reading import Source, read_table
 from analysis.text import Proviso
 from analysis.verdicts import verdict
 
@@ -49,7 +49,7 @@ class Review:
         test: str,
         options: RunOptions,
     ) -> None:
-        table = read(source, metric, [by, "dataset"], options)
+        table = read_table(source, [by, "dataset"], metric, **options)
         # A selection must not pick the easiest dataset.
         apart = "dataset" in table.frame and "dataset" not in split_names(options.get("over"))
         dataset = "dataset" if apart else None
@@ -71,7 +71,7 @@ class Review:
                 self.verdicts = verdict(table, **options)
             except AnalysisError as error:
                 self.omitted.append(f"Verdict: {error}")
-        if self.metric and runs.keys():
+        if self.metric and runs.keys() and (by or not runs.is_unconfirmed):
             try:
                 self.effects = effects_of(runs, self.metric, by, baseline, test=test)
             except AnalysisError as error:
@@ -79,9 +79,8 @@ class Review:
                     raise
                 self.omitted.append(f"Effects: {error}")
         asked = [decision.log.metric for decision in runs.decisions.values()]
-        self.is_decided = (
-            self.verdicts is not None and not by and (not metric or self.metric in asked)
-        )
+        is_own_question = not by and (not metric or self.metric in asked)
+        self.is_decided = self.verdicts is not None and is_own_question
         self.sentences = self._sentences()
 
     @property
@@ -91,7 +90,9 @@ class Review:
         return [sentence for sentence in said if sentence not in self.sentences]
 
     def _sentences(self) -> list[str]:
-        best = wording.best(self.runs, self.metric, self.effects) if self.metric else []
+        best: list[str] = []
+        if self.metric and not self.runs.is_unconfirmed:
+            best = wording.best(self.runs, self.metric, self.effects)
         lost = wording.lost_runs(self.everything, self.runs.labels)
         if provisos := [note for note in self.runs.notes if isinstance(note, Proviso)]:
             lost = [" ".join(provisos), *lost]

@@ -1,7 +1,8 @@
 """The error and the warning of the analysis, and checks of its arguments."""
 
+import contextlib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from sweeper_common.errors import InputError, suggestion
 
@@ -21,6 +22,15 @@ class AnalysisWarning(UserWarning):
 def warn(message: str) -> None:
     """Issue an `AnalysisWarning`."""
     warnings.warn(message, AnalysisWarning, stacklevel=2)
+
+
+@contextlib.contextmanager
+def blaming(subject: object) -> Iterator[None]:
+    """Raise the block's `InputError` again as an `AnalysisError` that opens with `subject`."""
+    try:
+        yield
+    except InputError as error:
+        raise AnalysisError(f"{subject}: {error}" if subject else str(error)) from None
 
 
 def listing(names: Iterable[object], limit: int = 12) -> str:

@@ -74,6 +74,8 @@ def effects_of(
     """Return the effects in runs that are chosen already. Raises as `effects` does."""
     runs = with_metrics(runs, [metric])
     by, within = runs.columns(by), runs.columns(within)
+    if runs.is_unconfirmed:  # A short or pruned run has no result, so its length is no axis.
+        runs = replace(runs, frame=runs.frame[runs.frame["status"] != "pruned"])
     if runs.frame.empty:
         raise AnalysisError("there are no runs yet")
     axes = axes_of(runs, by, strata_of(runs, by, within))
@@ -140,14 +142,11 @@ def effects_frame(found: Effects, all_interactions: bool = False) -> pd.DataFram
 
 def _texts(effect: Effect, values: tuple[Any, ...], runs: RunTable) -> tuple[str, str]:
     """Return an effect's values as they are in the runs, and as their labels."""
-    labelled = (
-        runs.labels.column(a, [v], len(values) > 1)[0]
-        for a, v in zip(effect.axes, values, strict=True)
-    )
+    steps = zip(effect.axes, values, strict=True)
+    labelled = (runs.labels.column(axis, [value], len(values) > 1)[0] for axis, value in steps)
     raw, shown = " × ".join(map(short_label, values)), " × ".join(labelled)
-    for name, value in (
-        effect.at.items() if effect.kind == "flip" or values is effect.values else ()
-    ):
+    at = effect.at if effect.kind == "flip" or values is effect.values else {}
+    for name, value in at.items():
         raw += f" at {name}={short_label(value)}"
         shown += f" at {runs.labels.column(name, [value], named=True)[0]}"
     return raw, shown
@@ -175,12 +174,10 @@ def _numbers(effect: Effect) -> dict[str, Any]:
 def caption(found: Effects, of_table: bool = True) -> list[str]:
     """Return sentences on what the effects are, for their table or else their plot."""
     grid, runs = found.grid, found.grid.runs
-    subject = runs.labels.name(grid.metric)
-    better = {1: " (higher is better)", -1: " (lower is better)", 0: ""}[runs.sign(grid.metric)]
+    subject = runs.with_direction(grid.metric)
     averaged = ", averaged over the other parameters seed by seed" if grid.axes[1:] else ""
     is_decided = any(each.verdict for each in found.main)
     interval = "interval" if is_decided else f"{percent(runs.level)} interval (not corrected)"
-    subject = f"{subject}{better}".replace(") (", "; ")
     sentences = [f"Differences in {subject}{averaged}, each with its {interval}."]
     if not any(each.is_tested or each.objection for each in found.main):
         sentences = [f"Differences in {subject}{averaged}. One seed allows no test."]

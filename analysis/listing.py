@@ -13,8 +13,8 @@ from analysis.record.folder import FILES
 from analysis.record.runs import SOURCE_PATH
 from analysis.run_table import RunTable
 from analysis.schema import has_phases, varying
-from analysis.selection.choosing import choose_runs, read
-from analysis.selection.reading import Source
+from analysis.selection.choosing import choose_runs
+from analysis.selection.reading import Source, read_table
 from analysis.text import Caption, describe, plural
 
 
@@ -26,13 +26,13 @@ def runs(source: Source, metric: Metrics = None, **options: Unpack[RunOptions]) 
     and by default the headline metrics; CSV has all. `options` are the `RunOptions`. Raises
     `AnalysisError` for an unknown name, or a condition that no run meets.
     """
-    table = replace(read(source, metric, (), options), decisions={})  # No run is left out.
+    table = replace(read_table(source, (), metric, **options), decisions={})  # No run is left out.
     is_search = has_phases(table.frame) and table.frame["phase"].nunique() > 1
     keys = ["phase"] if is_search and not options.get("select_on") else []
     keys += table.origins[:1] if len(table.folders) > 1 else []
     keys += table.levels  # The children of a parent are not averaged here.
     chosen = choose_runs(table, metric, keys, **options)
-    rows = chosen.rows[chosen.rows.index.isin(chosen.frame.index)].reset_index(drop=True)
+    rows = chosen.kept_rows.reset_index(drop=True)
     parameters = list(dict.fromkeys(keys + (chosen.all_parameters or chosen.schema.parameters)))
     parameters += chosen.implied
     metrics = chosen.metrics + ([] if metric else chosen.schema.metrics)

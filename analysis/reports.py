@@ -16,7 +16,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from analysis import searches
-from analysis.aggregates import Benchmark
+from analysis.across_datasets import Benchmark, rank_methods
 from analysis.comparisons import compare_runs
 from analysis.conclusions import Review
 from analysis.errors import AnalysisError, AnalysisWarning
@@ -40,7 +40,6 @@ from analysis.output.rendering import render
 from analysis.output.report_plots import Plots
 from analysis.output.search_plots import plot_importances, plot_search
 from analysis.output.tables import overview
-from analysis.ranks import rank_methods
 from analysis.readers.loading import load_history
 from analysis.record import Sweep, is_sweep
 from analysis.record.folder import Location

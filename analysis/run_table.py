@@ -4,7 +4,6 @@ Users pass and get DataFrames, which describe themselves in `attrs["sweeper"]`. 
 that once, and `export` writes it. Everything in between works on the typed table.
 """
 
-import contextlib
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -24,15 +23,18 @@ from analysis.schema import (
     Schema,
     count_groups,
     declaration,
-    find_column,
     find_columns,
     find_parameter,
+    has_phases,
+    implied_by,
     in_spec_order,
+    present_columns,
     split_names,
     standardize,
     varying,
 )
 from analysis.text import Recomputed, percent
+from sweeper_common.curves import COUNTERS
 from sweeper_common.scores import Take
 
 INTERVALS = {
@@ -73,6 +75,7 @@ class RunTable:
     incomparable_across: dict[str, list[str]] = field(default_factory=dict)  # By metric.
     tradeoffs: list[Tradeoff] = field(default_factory=list)
     searched_at_best: str | None = None  # The metric by whose best step a search judged runs.
+    without_winner: list[dict[str, Any]] = field(default_factory=list)  # A search's grid cells.
     scores: dict[str, dict[str, Any]] = field(default_factory=dict)  # The spec's, by name.
     times: list[str] = field(default_factory=list)  # In these, +inf is a target never reached.
     set_later: list[str] = field(default_factory=list)  # A blank in these is an unknown value.
@@ -101,7 +104,9 @@ class RunTable:
         Where the frame declares no roles, `keys` and `metrics` show how the user treats columns.
         """
         frame = standardize(frame)
-        schema = Schema.of(frame, _present(frame, keys), _present(frame, metrics))
+        as_keys = present_columns(frame, (n for own in keys for n in split_names(own, frame)))
+        as_metrics = present_columns(frame, (n for own in metrics for n in split_names(own, frame)))
+        schema = Schema.of(frame, as_keys, as_metrics)
         about, frame.attrs = declaration(frame), {}  # pandas would copy attrs at every step.
         if is_sweep := "format_version" in about:
             frame = in_spec_order(frame, schema.parameters)
@@ -118,8 +123,8 @@ class RunTable:
             rows=frame,
             schema=schema,
             metrics=schema.headline,
-            directions=schema.directions,
-            asked_seeds=schema.seeds,
+            directions=dict(about.get("directions", {})),
+            asked_seeds=list(about.get("seeds") or ()),
             notes=list(about.get("notes", ())),
             name=about.get("name") or "",
             is_sweep=is_sweep,
@@ -132,6 +137,7 @@ class RunTable:
                 Tradeoff(*map(each.get, Tradeoff._fields)) for each in about.get("tradeoffs", ())
             ],
             searched_at_best=about.get("at_best"),
+            without_winner=about.get("without_winner", []),
             set_later=list(map(column_of, about.get("set_later") or ())),
             scores=(scores := about.get("scores") or {}),
             times=[name for name, score in scores.items() if Take.parse(score["take"]).is_time],
@@ -146,7 +152,7 @@ class RunTable:
         """Return the source's rows of these runs, as a DataFrame that describes itself."""
         parameters = self.all_parameters or self.schema.parameters
         roles = dict.fromkeys([*self.schema.metrics, *self.metrics], "metric")
-        frame = self.rows[self.rows.index.isin(self.frame.index)].reset_index(drop=True)
+        frame = self.kept_rows.reset_index(drop=True)
         frame = frame.drop(columns=[name for name in self.origins if name not in parameters])
         frame.attrs["sweeper"] = self._attrs | {
             "roles": roles | dict.fromkeys([*parameters, *self.implied], "parameter"),
@@ -169,6 +175,12 @@ class RunTable:
         return replace(self, notes=list(dict.fromkeys([*self.notes, *notes])))
 
     @property
+    def is_unconfirmed(self) -> bool:
+        """Whether all runs are a search's own, so that the best of them is no result."""
+        frame = self.frame
+        return has_phases(frame) and len(frame) > 0 and bool(frame["phase"].isin(["search"]).all())
+
+    @property
     def folders(self) -> list[str]:
         """The locations of the sweep folders that the runs come from."""
         if SOURCE_PATH not in self.rows:
@@ -186,10 +198,7 @@ class RunTable:
         return next(iter(self.decisions.values())) if len(self.decisions) == 1 else None
 
     def per_decision(self) -> Iterator["RunTable"]:
-        """Yield the runs of each sweep with `decide`, or this table if there are not several."""
-        if len(self.decisions) < 2:
-            yield self
-            return
+        """Yield the runs of each sweep with `decide`."""
         for rule, decision in self.decisions.items():
             rows = self.rows[rows_with(self.rows, STOPPING_RULE, rule)]
             frame = self.frame[self.frame.index.isin(rows.index)]
@@ -228,6 +237,11 @@ class RunTable:
         names = self.frame[VARIANT].dropna().drop_duplicates().sort_values()
         return names.iloc[0] if len(names) > 1 else None
 
+    @property
+    def kept_rows(self) -> pd.DataFrame:
+        """The source's rows behind `frame`. `rows` may also have some that were filtered out."""
+        return self.rows[self.rows.index.isin(self.frame.index)]
+
     def rows_of(self, labels: np.ndarray) -> pd.DataFrame:
         """Return the source's rows behind these rows of `frame`, indexed by place in `labels`."""
         counts = self.rows.index.value_counts()[labels]
@@ -251,10 +265,8 @@ class RunTable:
         if names is None:
             keys = self.schema.chosen + varying(frame, parameters)
         elif (keys := self.columns(names)) and set(keys) <= set(self.origins):
-            count = count_groups(frame, keys)
-            keys += [
-                n for n in varying(frame, parameters) if count_groups(frame, [*keys, n]) > count
-            ]
+            implied = implied_by(frame, keys, others := varying(frame, parameters))
+            keys += [name for name in others if name not in implied]
         return [key for key in dict.fromkeys(keys + self.apart) if key not in (without or ())]
 
     def require_metrics(self) -> list[str]:
@@ -274,7 +286,7 @@ class RunTable:
         asked = [each.log.metric for each in self.decisions.values()]
         if known := [name for name in asked if name in self.frame]:
             return known[0]
-        metrics = self.require_metrics()
+        metrics = sorted(self.require_metrics(), key=COUNTERS.__contains__)
         return min(metrics, key=lambda name: (not self.sign(name), bool(self.incomparable(name))))
 
     def refuse_items(self, what: str) -> None:
@@ -285,6 +297,11 @@ class RunTable:
     def sign(self, metric: str) -> int:
         """Return +1 if higher is better, -1 if lower is, and 0 if no direction is declared."""
         return {"max": 1, "min": -1}.get(self.directions.get(metric, ""), 0)
+
+    def with_direction(self, metric: str) -> str:
+        """Return a metric's label for a caption, as "acc (%; higher is better)"."""
+        better = {1: " (higher is better)", -1: " (lower is better)", 0: ""}[self.sign(metric)]
+        return f"{self.labels.name(metric)}{better}".replace(") (", "; ")
 
     def require_sign(self, metric: str) -> int:
         """Return `sign(metric)`. Raises `AnalysisError` if no direction is declared."""
@@ -342,22 +359,10 @@ def _implied(frame: pd.DataFrame, parameters: list[str], about: dict[str, Any]) 
     names = [n for n in parameters if n not in needed and frame[n].nunique(dropna=False) > 1]
     found = []
     if has_variants and VARIANT in names:
-        count = count_groups(frame, [VARIANT])
-        found = [n for n in names if n != VARIANT and count_groups(frame, [VARIANT, n]) == count]
+        found = implied_by(frame, [VARIANT], (name for name in names if name != VARIANT))
     total = count_groups(frame, parameters)
     for name in reversed([column_of(name) for name in about.get("derived") or ()]):
         rest = [n for n in parameters if n not in (name, *found)]
         if name in names and name not in found and count_groups(frame, rest) == total:
             found.append(name)
-    return found
-
-
-def _present(frame: pd.DataFrame, several: Iterable[Names]) -> list[str]:
-    """Return the columns of those names that the frame has."""
-    found = []
-    for names in several:
-        for item in [names] if isinstance(names, str) else names or ():
-            for name in [item] if item in frame else split_names(item):
-                with contextlib.suppress(AnalysisError):
-                    found.append(find_column(frame, name))
     return found

@@ -1,8 +1,6 @@
 """Means over seeds with their uncertainty."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Annotated, Any, Unpack
+from typing import Annotated, Unpack
 
 import numpy as np
 import pandas as pd
@@ -48,16 +46,9 @@ def summarize(
         f"Mean of {subject} over n seeds; ci_low to ci_high: "
         f"{'± ' if interval in ('se', 'std') else ''}{runs.interval_name}."
     )
-    remarks = [
-        s for m, rows in zip(metrics, parts, strict=True) for s in item_remarks(runs, m, rows)
-    ]
-    keys = pd.concat([groups.keys] * len(parts))
-    return result(
-        runs,
-        keys,
-        pd.concat(parts, ignore_index=True),
-        [caption, *unvarying(all_cells), *remarks],
-    )
+    remarks = [s for m, p in zip(metrics, parts, strict=True) for s in item_remarks(runs, m, p)]
+    keys, numbers = pd.concat([groups.keys] * len(parts)), pd.concat(parts, ignore_index=True)
+    return result(runs, keys, numbers, [caption, *unvarying(all_cells), *remarks])
 
 
 @command(
@@ -76,11 +67,8 @@ def summarize_selected(
 
 def unvarying(all_cells: list[Cells]) -> list[str]:
     """Return a sentence on the cells that have several seeds and yet no interval, if any do."""
-    if not any(
-        c.constant.any() and c.groups.runs.interval != "corrected"
-        for c in all_cells
-        if not c.groups.runs.items
-    ):
+    runs = all_cells[0].groups.runs
+    if runs.items or runs.interval == "corrected" or not any(c.constant.any() for c in all_cells):
         return []
     return ["Seeds that all score the same are one observation, which gives no interval."]
 
@@ -95,34 +83,18 @@ def estimates(cells: Cells) -> pd.DataFrame:
         shares = dict(zip(Tested._fields[4:], columns, strict=True))
     elif interval == "bootstrap":
         warn_about_bootstrap(cells.n)
-        mean: Callable[[np.ndarray], Any] = partial(np.mean, axis=-1)
-        bounds = [
-            fixed.bootstrap_interval([cells.values(group)], mean, level, np.random.default_rng(0))
-            for group in range(len(cells.n))
-        ]
-        low, high = np.reshape(bounds, (-1, 2)).T
+        low, high = fixed.bootstrap_means(map(cells.values, range(len(cells.n))), level)
     elif interval == "corrected":
         tests = [fixed.corrected_test(*cells.folds(group), level) for group in range(len(cells.n))]
         low, high = np.reshape(tests, (-1, 4))[:, 1:3].T
     else:
-        half = cells.std
-        if interval == "t":
-            half = fixed.t_half_width(cells.std, cells.n, level)
-        elif interval == "se":
-            half = cells.std / np.sqrt(np.maximum(cells.n, 1))
+        half = fixed.half_width(interval, cells.std, cells.n, level)
         low, high = cells.mean - half, cells.mean + half
     if interval != "corrected" and not shares:
         low, high = (np.where(cells.constant, np.nan, end) for end in (low, high))
     numbers = {"n": cells.n, "mean": cells.mean, "std": cells.std, "ci_low": low, "ci_high": high}
-    return pd.DataFrame(
-        {
-            **numbers,
-            **shares,
-            **cells.absent,
-            "failure_rate": cells.failure_rate,
-            "metric": cells.metric,
-        }
-    )
+    numbers |= shares | cells.absent
+    return pd.DataFrame(numbers | {"failure_rate": cells.failure_rate, "metric": cells.metric})
 
 
 def warn_about_bootstrap(n: np.ndarray) -> None:

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from decimal import MAX_PREC, Context, Decimal
 from typing import Any
 
@@ -39,6 +39,14 @@ class Proviso(Recomputed):
     """A caption's sentence on what the result holds for. The findings repeat it."""
 
 
+class CountNote(Recomputed):
+    """A caption's sentence on which stage's seeds n counts."""
+
+
+class Incomparable(Recomputed):
+    """A caption's sentence on metrics that do not compare. It goes where those metrics go."""
+
+
 class Caption(str):
     """A caption's text, which still knows its sentences and so which of them are `Advice`."""
 
@@ -51,10 +59,6 @@ class Caption(str):
         caption = cls(" ".join(sentences))
         caption.sentences = sentences
         return caption
-
-
-class Incomparable(Recomputed):
-    """A caption's sentence on metrics that do not compare. It goes where those metrics go."""
 
 
 def is_null(value: Any) -> bool:
@@ -123,6 +127,12 @@ def describe(settings: Mapping[str, Any]) -> str:
     return ", ".join(parts)
 
 
+def first_few(texts: Sequence[str], most: int) -> str:
+    """Return texts that may have commas of their own, as "a; b; and 3 more"."""
+    rest = [f"and {len(texts) - most} more"] if len(texts) > most else []
+    return "; ".join([*texts[:most], *rest])
+
+
 def absence_note(counts: Mapping[str, Any]) -> str:
     """Return text such as "1 failed, 2 missing" or "1 diverged in baseline"."""
     return ", ".join(
@@ -141,6 +151,11 @@ def percent(level: float) -> str:
 def plural(count: int, noun: str) -> str:
     """Return "1 seed" or "3 seeds"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def extent(counts: Collection[int]) -> str:
+    """Return the range of some counts, as "3 to 5", or as "3" if they are all the same."""
+    return " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
 
 
 def decimals_for(values: np.ndarray, spreads: np.ndarray) -> list[int]:

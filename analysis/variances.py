@@ -10,12 +10,13 @@ from analysis.errors import AnalysisError
 from analysis.inference.results import result
 from analysis.options import By, Metrics, RunOptions, command
 from analysis.record.stages import STAGE
-from analysis.run_table import rows_with
+from analysis.schema import completed, floats
 from analysis.selection.cells import Groups
 from analysis.selection.choosing import choose_runs
 from analysis.selection.reading import Source
 from analysis.selection.stages import SEED
 from analysis.stats import nested
+from analysis.text import CountNote
 
 
 @command("variance", "Show how much of the variance each stage's seed brings.")
@@ -29,13 +30,12 @@ def variance(
     """
     runs = choose_runs(source, metric, by, **options)
     name, groups = runs.one_metric(), Groups(runs, runs.keys(by))
-    rows = runs.rows[runs.rows.index.isin(runs.frame.index)]
+    rows = runs.kept_rows
     ancestors = [str(c).removesuffix(SEED) for c in rows if str(c).endswith(SEED)]
     if not (ancestors and STAGE in rows):
         raise AnalysisError("these runs have no parents, so all their variance is their own seed's")
-    values = pd.to_numeric(rows[name], errors="coerce").to_numpy(float, na_value=np.nan)
-    values = values * (100 if name in runs.percent else 1)
-    usable = np.isfinite(values) & (rows_with(rows, "status", "completed") | ("status" not in rows))
+    values = floats(rows[name]) * (100 if name in runs.percent else 1)
+    usable = np.isfinite(values) & completed(rows)
     seeds = rows[[*(stage + SEED for stage in ancestors), "seed"]].fillna(-1).to_numpy("int64")
     owners, parts = groups.codes[runs.frame.index.get_indexer(rows.index)], []
     for group in range(len(groups)):
@@ -53,5 +53,5 @@ def variance(
         "runs. share: its part of the variance. A stage with one seed counts with the one before "
         "it. From few seeds, these are rough."
     )
-    notes = [note for note in runs.notes if not note.startswith("n counts")]
+    notes = [note for note in runs.notes if not isinstance(note, CountNote)]
     return result(replace(runs, notes=notes), keys, pd.concat(parts, ignore_index=True), [caption])

@@ -11,8 +11,7 @@ from scipy.sparse import coo_array, csgraph
 
 from analysis.decisions import Decision
 from analysis.errors import AnalysisError, check_choice, warn
-from analysis.inference import after_decide, audit
-from analysis.inference.families import judge
+from analysis.inference import audit, families
 from analysis.inference.pairs import Pairs
 from analysis.inference.results import About, result
 from analysis.inference.verdicts_text import Wording, absent_counts, seeds_in_all
@@ -22,9 +21,9 @@ from analysis.record.runs import STOPPING_RULE
 from analysis.run_table import RunTable
 from analysis.schema import Names, group_codes
 from analysis.selection.cells import Cells, Groups
-from analysis.selection.choosing import choose_runs, read
+from analysis.selection.choosing import choose_runs
 from analysis.selection.origins import code_of
-from analysis.selection.reading import Source
+from analysis.selection.reading import Source, read_table
 from analysis.selection.where import parse_where
 from analysis.stats import looks
 from analysis.stats.audit import Objection
@@ -85,7 +84,7 @@ def verdict(
     check_choice("assume", assume or "nothing", get_args(looks.Assume))
     if options.get("items"):
         raise AnalysisError("a verdict is about this test set: for --items, use compare or table")
-    table = read(source, metric, [by, within], options)
+    table = read_table(source, [by, within], metric, **options)
     asked = _Question(by, baseline, within, assume, first_look, max_seeds)
     if len(table.decisions) < 2 or set(table.columns(by)) & set(table.origins):
         return _answer(table, metric, asked, margin, options)
@@ -117,7 +116,9 @@ def _answer(
     if not _is_asked_by(own, asked, runs, options):
         return _answer_afterwards(runs, asked, margin, own)
     log = own.scaled(100 if own.log.metric in runs.percent else 1).log
-    decision = Decision(replace(log, margin=margin or log.margin), objections=_of_code(table, own))
+    decision = Decision(
+        replace(log, margin=margin or log.margin), False, code_objections(table, own)
+    )
     shown = set(map(own.config_of.get, runs.frame.get("run_id", ())))
     notes = _left_out(table)
     if own.log.metric in runs.frame and "run_id" in runs.frame:
@@ -165,7 +166,7 @@ def _by_folds(decision: Decision, cells: Cells) -> Decision:
     """Give the verdicts of `compare`'s corrected test, which more seeds hardly change."""
     pairs = [pair for contest in decision.log.contests for pair in contest]
     level = 1 - (1 - cells.groups.runs.level) / len(pairs)
-    rows = judge(cells, pairs, "auto", level).rows[["n", "diff", "ci_low", "ci_high"]]
+    rows = families.judge(cells, pairs, "auto", level).rows[["n", "diff", "ci_low", "ci_high"]]
     tested = {}
     for (a, b), (n, diff, low, high) in zip(pairs, rows.itertuples(index=False), strict=True):
         found = Interval(n, diff, low, high, diff, side=(low > 0) - (high < 0))
@@ -177,7 +178,7 @@ def _by_folds(decision: Decision, cells: Cells) -> Decision:
     return replace(decision, tested=outcomes)
 
 
-def _of_code(table: RunTable, own: Decision) -> dict[tuple[int, int], Objection | None]:
+def code_objections(table: RunTable, own: Decision) -> dict[tuple[int, int], Objection | None]:
     """Return the audit's objection to the code behind each comparison of a sweep's question."""
     rows = table.rows[table.rows[STOPPING_RULE].notna()]
     numbers, texts = code_of(rows)
@@ -253,7 +254,7 @@ def _table(
     ]
     if not (rows := [row for contest in contests for row in contest]):
         raise AnalysisError("these runs hold nothing that is compared with a baseline or the best")
-    numbers = after_decide.numbers_of(rows, log.assume).drop(columns="n_baseline")
+    numbers = families.numbers_of(rows, log.assume).drop(columns="n_baseline")
     if any(row.objected for row in rows):
         numbers["withheld"] = [found and found.label for found in map(wording.objection, rows)]
     more = [seeds_in_all(decision, row) - row.seeds for row in rows]
@@ -266,12 +267,12 @@ def _table(
     numbers["baseline"], numbers["metric"] = [wording.name(row.b) for row in rows], log.metric
     better = "higher" if log.direction == "max" else "lower"
     subject = f"{runs.labels.name(log.metric)} ({better} is better)"
-    test = after_decide.name_of_test(log.assume, runs.level)
-    caption = [after_decide.diff_note(subject, numbers)]
+    test = families.name_of_test(log.assume, runs.level)
+    caption = [families.diff_note(subject, numbers)]
     if decision.tested:
         test = f"Nadeau and Bengio's corrected t-test at {percent(1 - runs.level)}"
         caption.append(f"Verdicts are by {test} in all, which allows for folds that share data.")
-    caption += after_decide.design_notes(decision, runs.level)
+    caption += families.design_notes(decision, runs.level)
     if not np.isnan(more).all():
         beyond = ", or inf if no look is likely to" if np.isinf(more).any() else ""
         caption.append(f"more_seeds: roughly how many more would decide it{beyond}.")
@@ -288,7 +289,7 @@ def _log_of(cells: Cells, pairs: Pairs, margin: float | None, assume: looks.Assu
     runs.require_seeds("a verdict")
     if len(pairs.comparable(cells)) < len(pairs.pairs):
         raise runs.refuse_incomparable(metric)
-    by_seed = after_decide.scores_by_seed(cells)
+    by_seed = families.scores_by_seed(cells)
     for a, b in pairs.pairs:
         if not by_seed[a].keys() & by_seed[b].keys():
             raise AnalysisError(

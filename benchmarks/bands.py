@@ -45,10 +45,9 @@ MADE_UP: dict[str, Draw] = {
 
 def real() -> dict[str, Draw]:
     """Each configuration has ten seeds. Those stand for all seeds, or are dealt to two sides."""
-    configurations = []
-    for file in sorted(
-        Path(os.environ.get("SWEEPER_DATA_DIR", "")).glob("scores/arlbench/*.parquet")
-    ):
+    configurations, folder = [], Path(os.environ.get("SWEEPER_DATA_DIR", ""), "scores/arlbench")
+    # The band was designed on the other half of the tasks.
+    for file in sorted(folder.glob("*.parquet"))[1::2]:
         table = pd.read_parquet(file).pivot_table("performance", ["config", "seed"], "budget")
         whole = [rows.to_numpy() for _, rows in table.dropna().groupby("config") if len(rows) == 10]
         configurations += [np.array(whole)] if whole else []

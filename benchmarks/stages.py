@@ -13,6 +13,7 @@ import pandas as pd
 
 import analysis
 import sweeper
+from sweeper.planning.families import Line
 
 # The parents and their children, and the standard deviations of a parent's luck, of a child's, and
 # of what a child's seed does under every parent.
@@ -22,8 +23,9 @@ DESIGNS = [
     (5, 2, 1, 1, 0),
     (10, 10, 0.5, 1, 0),
     (3, 5, 0, 1, 0),
+    (5, 2, 1, 1, 1),
+    (10, 1, 0.5, 0.5, 1),
 ]
-DESIGNS += [(5, 2, 1, 1, 1)]
 
 
 def planning() -> None:
@@ -52,10 +54,13 @@ def simulated(sweeps: int, design: tuple[float, ...], rng: np.random.Generator) 
     parents, children, of_parent, of_child, shared = design
     shape = sweeps, 2, int(parents), int(children)
     scores = of_parent * rng.normal(size=(*shape[:3], 1)) + of_child * rng.normal(size=shape)
-    scores += shared * rng.normal(size=(sweeps, 1, 1, shape[3]))
     names = ["sweep", "method", "first.seed", "seed"]
     rows = pd.DataFrame(dict(zip(names, np.indices(shape).reshape(4, -1), strict=True)))
-    rows = rows.assign(stage="second", score=scores.ravel(), **{"first.run_id": "any"})
+    offsets = np.array([Line(listed={"first": seed}).offset for seed in range(shape[2])])
+    rows["seed"] += offsets[rows["first.seed"]]
+    seeds, codes = np.unique(rows["seed"], return_inverse=True)
+    of_seed = shared * rng.normal(size=(sweeps, len(seeds)))[rows["sweep"], codes]
+    rows = rows.assign(stage="second", score=scores.ravel() + of_seed, **{"first.run_id": "any"})
     roles = dict.fromkeys(["stage", *names[:3]], "parameter") | {"score": "metric"}
     rows.attrs["sweeper"] = {"roles": roles}
     return rows
@@ -70,8 +75,7 @@ def covered(rows: pd.DataFrame) -> tuple[float, float]:
 
 def as_independent(rows: pd.DataFrame) -> pd.DataFrame:
     """Return the rows as a tool sees them that knows nothing of parents."""
-    flat = rows.assign(seed=rows["first.seed"] * 1000 + rows["seed"])
-    return flat.drop(columns=["stage", "first.seed", "first.run_id"])
+    return rows.drop(columns=["stage", "first.seed", "first.run_id"])
 
 
 def coverage(sweeps: int) -> None:

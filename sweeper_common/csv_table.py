@@ -51,7 +51,7 @@ def read_csv(
     data: bytes,
     wanted: Sequence[str],
     required: bool = True,
-    may_repeat: Callable[[list[str]], bool] = lambda header: False,
+    may_repeat: Callable[[list[str]], object] = lambda header: False,
 ) -> CsvTable:
     """Return the table under the first line that names one of the `wanted` columns.
 
@@ -111,9 +111,9 @@ def _find_header(lines: list[str], wanted: Sequence[str], required: bool) -> tup
     if not required and (found := _widest_line(split)):
         return found
     first = next(filter(None, map(str.strip, lines)), "")
-    columns = (
-        f"a {' or '.join(map(repr, wanted))} column and another" if required else "two columns"
-    )
+    columns = "two columns"
+    if required:
+        columns = f"a {' or '.join(map(repr, wanted))} column and another"
     raise InputError(
         f"there is no header with {columns} in its first {_HEADER_LINES} lines; "
         f"it starts with {first[:80]!r}"
@@ -141,6 +141,31 @@ def _widest_line(split: dict[str, list[list[str]]]) -> tuple[int, str] | None:
     return (min(found)[1], min(found)[3]) if found else None
 
 
+def parse(
+    buffer: pa.Buffer | bytes,
+    types: Sequence[pa.DataType],
+    delimiter: str,
+    has_quotes: bool,
+    on_ragged: Callable[[pyarrow.csv.InvalidRow], str] | None = None,
+    **reading: int,
+) -> pa.Table:
+    """Return UTF-8 data as columns of these types, blank rows too. Raises `pa.ArrowInvalid`."""
+    columns = {str(position): kind for position, kind in enumerate(types)}
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(buffer),
+        pyarrow.csv.ReadOptions(column_names=list(columns), **reading),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=has_quotes,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_ragged,
+        ),
+        pyarrow.csv.ConvertOptions(
+            check_utf8=False, column_types=columns, null_values=[""], strings_can_be_null=True
+        ),
+    )
+
+
 def _read_rows(data: bytes, header: list[str], delimiter: str, first_row: int) -> pd.DataFrame:
     has_quotes = b'"' in data
     if has_quotes and b' "' in data:  # pyarrow would not take a quote after a space for a quote.
@@ -151,42 +176,22 @@ def _read_rows(data: bytes, header: list[str], delimiter: str, first_row: int) -
     writer = pa.FixedSizeBufferWriter(buffer)
     writer.write(data)
     writer.write(b"\n\n")
-    positions = [str(position) for position in range(len(header))]
+    layout = [pa.large_string()] * len(header), delimiter, has_quotes
     ragged: dict[int, list[str]] = {}
 
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
         ragged[first_row + row.number - 1] = _fields([row.text[:100_000]], delimiter)
         return "skip"
 
-    def parse(on_ragged: Callable[[pyarrow.csv.InvalidRow], str] | None, **how: int) -> pa.Table:
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(buffer),
-            pyarrow.csv.ReadOptions(column_names=positions, **how),
-            pyarrow.csv.ParseOptions(
-                delimiter=delimiter,
-                newlines_in_values=has_quotes,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_ragged,
-            ),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=False,
-                column_types=dict.fromkeys(positions, pa.large_string()),
-                null_values=[""],
-                strings_can_be_null=True,
-            ),
-        )
-
     try:
-        table = parse(None)
+        table = parse(buffer, *layout)
     except pa.ArrowInvalid:  # Only a slower pass, in one block, can number the ragged rows.
-        table = parse(set_aside, use_threads=False, block_size=len(buffer))
+        table = parse(buffer, *layout, set_aside, use_threads=False, block_size=len(buffer))
     rows = table.to_pandas(types_mapper=lambda _: TEXT)
+    numbers = pd.RangeIndex(first_row, first_row + len(rows) + len(ragged))
     rows.columns = range(len(header))
-    rows.index = pd.RangeIndex(first_row, first_row + len(rows))
+    rows.index = numbers.drop(list(ragged)) if ragged else numbers
     if ragged:
-        rows.index = pd.RangeIndex(first_row, first_row + len(rows) + len(ragged)).drop(
-            list(ragged)
-        )
         padded = [(fields + [""] * len(header))[: len(header)] for fields in ragged.values()]
         rows = pd.concat([rows, pd.DataFrame(padded, list(ragged), dtype=TEXT)]).sort_index()
     if ragged or has_quotes or not data.isascii() or b" " in data or b"\t" in data:

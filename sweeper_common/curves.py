@@ -26,6 +26,11 @@ def is_counter(name: str) -> bool:
     return name in NO_RESULTS
 
 
+def is_loss(name: str) -> bool:
+    """Tell whether a metric is a loss. A run whose loss is not finite has diverged as a whole."""
+    return "loss" in name.lower()
+
+
 def counters_of(row: Mapping[str, Any]) -> dict[str, float]:
     """Return the counters at which a row was logged, the coarsest first."""
     return {
@@ -50,17 +55,6 @@ def counter_of(rows: Sequence[Row], metric: str) -> str | None:
     return None
 
 
-def curve(rows: Sequence[Row], metric: str, x: str | None = None) -> tuple[list[Any], list[Any]]:
-    """Return a metric's x values and its own values.
-
-    The default `x` is `counter_of` the metric. Without one, the values are numbered from 1.
-    """
-    x = x or counter_of(rows, metric)
-    points = [row for row in rows if metric in row and (x is None or x in row)]
-    xs = [row[x] for row in points] if x else list(range(1, len(points) + 1))
-    return xs, [row[metric] for row in points]
-
-
 def last_values(rows: Iterable[Row]) -> Row:
     """Return the last value under each name."""
     last: Row = {}
@@ -79,7 +73,7 @@ def has_diverged(last: Mapping[str, Any], first: Mapping[str, Any]) -> bool:
         return isinstance(value, float) and not math.isfinite(value)
 
     broken = [name for name, value in last.items() if is_broken(value)]
-    return any("loss" in name.lower() or not is_broken(first.get(name)) for name in broken)
+    return any(is_loss(name) or not is_broken(first.get(name)) for name in broken)
 
 
 def with_counters(rows: Sequence[Row]) -> list[Row]:
@@ -119,9 +113,8 @@ def joined(logs: Iterable[Sequence[Row]]) -> list[Row]:
     for rows, own in zip(parts, counters, strict=True):
         alone = _logged_once(rows)
         length = alone.count(False)
-        twins = iter(
-            next((at for other, at in placed if len(at) == length and not own & other), ())
-        )
+        unrelated = (at for other, at in placed if len(at) == length and not own & other)
+        twins = iter(next(unrelated, ()))
         places = [
             history.add(row, None if is_alone else next(twins, None))
             for row, is_alone in zip(rows, alone, strict=True)
@@ -161,9 +154,8 @@ def _redone(positions: list[tuple[float, ...]]) -> Iterator[int]:
     for place, (at, following) in enumerate(itertools.zip_longest(positions, positions[1:])):
         if kept and at < positions[kept[-1]]:
             next_was = next(positions[each] for each in kept if positions[each] > at)
-            is_stray = following is None or following > max(
-                next_was, positions[kept[len(kept) // 2]]
-            )
+            middle = positions[kept[len(kept) // 2]]
+            is_stray = following is None or following > max(next_was, middle)
             if is_stray and at <= positions[kept[0]]:
                 yield place
                 continue

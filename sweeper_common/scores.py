@@ -115,11 +115,9 @@ def without_repeats(xs: np.ndarray, ys: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 def _covers(xs: np.ndarray, budget: float) -> bool:
     """A curve reaches a budget if no further value was due by then, as at an episode's end."""
-    return bool(xs[0] <= budget and (budget <= xs[-1] or budget - xs[-1] < _longest_gap(xs)))
-
-
-def _longest_gap(xs: np.ndarray) -> float:
-    return float(np.diff(xs).max(initial=0))
+    if budget <= xs[-1]:
+        return bool(xs[0] <= budget)
+    return bool(budget - xs[-1] < np.diff(xs).max(initial=0))
 
 
 def best_rows(losses: np.ndarray, steps: np.ndarray, runs: np.ndarray) -> np.ndarray:

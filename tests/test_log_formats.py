@@ -15,10 +15,10 @@ import pytest
 
 from analysis import load, load_history, summarize
 from sweeper_common import logs
-from sweeper_common.curves import curve
 from sweeper_common.scores import Take
 from tests import log_writers
 from tests.log_writers import START, write
+from tests.support import curve
 from trainables.command.arguments import OURS
 from trainables.command.reporting import Reporter
 

@@ -8,15 +8,17 @@ import pandas as pd
 from analysis.errors import listing
 from analysis.record import code
 from analysis.record.runs import SOURCE_PATH, STOPPING_RULE
-from analysis.run_table import RunTable, rows_with
-from analysis.schema import group_codes, is_number
+from analysis.run_table import RunTable
+from analysis.schema import completed, group_codes
 from analysis.selection.cells import Cells, Groups
 from analysis.selection.origins import code_of
+from analysis.selection.outcomes import completed_steps
 from analysis.stats.audit import SAME_EVERY_SEED, Objection, Side, objection
+from analysis.stats.sequential import Pair
 from analysis.text import Advice, describe
 
-Pair = tuple[int, int]
 _MOST_REASONS = 3
+_OF_A_TEST = ["ci_low", "ci_high", "p", "more_seeds", "seeds_needed", "from_seeds", "from_items"]
 _UNKNOWN_RULE = Objection(
     "stopped by decide",
     "`decide` chose the number of seeds by their results, and its rule is not in this table.",
@@ -37,22 +39,14 @@ _OTHER_ITEMS = Objection(
 def audit(cells: Cells, pairs: Sequence[Pair], test: str = "auto") -> list[Objection | None]:
     """Return for each pair of groups why a test would mislead, or None if it may be made."""
     groups, sign = cells.groups, cells.groups.runs.sign(cells.metric)
-    sides = {
-        group: Side(
-            _name(groups, group),
-            cells.values(group),
-            int(cells.lost[group]),
-            bool(cells.unreached[group]),
-        )
-        for group in np.unique(pairs).astype(int).tolist()
-    }
+    sides = {group: _side(cells, group) for group in np.unique(pairs).astype(int).tolist()}
     found = []
     of_runs = of_code(groups, pairs), _of_stopping(groups, pairs), _of_items(groups, pairs)
-    for (a, b), *others in zip(pairs, *of_runs, strict=True):
+    for (a, b), code_differs, stopped, other_items in zip(pairs, *of_runs, strict=True):
         of_scores = objection(sides[a], sides[b], sign)
         if of_scores is SAME_EVERY_SEED and (groups.runs.items or cells.by_folds(a, b, test)):
             of_scores = None  # The items or the folds are the observations.
-        found.append(others[0] or of_scores or others[1] or others[2])
+        found.append(code_differs or of_scores or stopped or other_items)
     return found
 
 
@@ -67,8 +61,7 @@ def _of_items(groups: Groups, pairs: Sequence[Pair]) -> list[Objection | None]:
     items, rows = groups.runs.items, groups.runs.rows
     if not items:
         return [None] * len(pairs)
-    done = rows_with(rows, "status", "completed") if "status" in rows else np.ones(len(rows), bool)
-    test_sets = np.full(len(rows), np.nan)
+    done, test_sets = completed(rows), np.full(len(rows), np.nan)
     test_sets[done] = items.test_sets(rows[done])
     used = groups.sets_of(test_sets + 1j * pd.factorize(rows["seed"])[0])
 
@@ -137,8 +130,9 @@ def _of_stopping(groups: Groups, pairs: Sequence[Pair]) -> list[Objection | None
     return found
 
 
-def _name(groups: Groups, group: int) -> str:
-    return describe(groups.settings(group)) or "One side"
+def _side(cells: Cells, group: int) -> Side:
+    name = describe(cells.groups.settings(group)) or "One side"
+    return Side(name, cells.values(group), int(cells.lost[group]), bool(cells.unreached[group]))
 
 
 def withhold(rows: pd.DataFrame, objections: Sequence[Objection | None]) -> pd.DataFrame:
@@ -147,9 +141,7 @@ def withhold(rows: pd.DataFrame, objections: Sequence[Objection | None]) -> pd.D
         return rows
     barred = np.array([each is not None for each in objections])
     rows = rows.assign(withheld=[each and each.label for each in objections])
-    for name in rows.columns.intersection(
-        ["ci_low", "ci_high", "p", "more_seeds", "seeds_needed", "from_seeds", "from_items"]
-    ):
+    for name in rows.columns.intersection(_OF_A_TEST):
         rows[name] = rows[name].mask(barred)
     if "verdict" in rows:
         rows["verdict"] = rows["verdict"].mask(barred, "undecided")
@@ -185,13 +177,7 @@ def remarks(cells: Cells, pairs: Sequence[Pair]) -> list[str]:
 
 def _unequal_lengths(groups: Groups, pairs: Sequence[Pair]) -> tuple[float, float] | None:
     """Return the steps of the first pair in which all runs of one side are the shorter."""
-    rows = groups.runs.rows
-    if "steps" not in rows or not is_number(rows["steps"]) or "steps" in groups.keys:
-        return None
-    steps = rows["steps"].astype(float)
-    if "status" in rows:
-        steps = steps.where(rows["status"] == "completed")
-    if steps.nunique() < 2:
+    if "steps" in groups.keys or (steps := completed_steps(groups.runs.rows)).nunique() < 2:
         return None
     lengths = groups.sets_of(steps.to_numpy())
     for a, b in pairs:

@@ -17,10 +17,10 @@ _MOST_ENTRIES = 50_000_000
 class Tested(NamedTuple):
     """A `Difference`, and with items the shares of its variance that are the seeds' and theirs."""
 
-    diff: float
-    ci_low: float
-    ci_high: float
-    p: float
+    diff: float = math.nan
+    ci_low: float = math.nan
+    ci_high: float = math.nan
+    p: float = math.nan
     from_seeds: float = math.nan
     from_items: float = math.nan
 
@@ -72,7 +72,7 @@ class Scores:
         count = len(self.groups)
         signs, one_setting = np.array([1.0, -1.0])[:count], np.zeros(count, int)
         if not self.present.any(axis=1).all():
-            return Tested(*[math.nan] * 4)
+            return Tested()
         return self.test(Contrast(self.present, np.arange(count), signs, one_setting), level)
 
     def _over_folds(self, contrast: Contrast, level: float) -> fixed.Difference:

@@ -1,7 +1,6 @@
 """The mean of a group's curves, and the difference of two groups' curves."""
 
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -65,17 +64,8 @@ def mean_curve(curves: Curves, cells: Cells, group: int) -> tuple[np.ndarray, ..
     if n < 2:
         return xs, mean, mean * np.nan, mean * np.nan
     if runs.interval == "bootstrap":
-        average: Any = partial(np.mean, axis=-1)
-        bounds = [
-            fixed.bootstrap_interval([point], average, runs.level, np.random.default_rng(0))
-            for point in values.T
-        ]
-        return xs, mean, *np.transpose(bounds)
-    half = std = values.std(0, ddof=1)
-    if runs.interval != "std":
-        half = std / n**0.5
-    if runs.interval == "t":
-        half = fixed.t_half_width(std, np.array(n), runs.level)
+        return xs, mean, *fixed.bootstrap_means(values.T, runs.level)
+    half = fixed.half_width(runs.interval, values.std(0, ddof=1), np.array(n), runs.level)
     return xs, mean, mean - half, mean + half
 
 

@@ -12,15 +12,14 @@ import pandas as pd
 from analysis.errors import AnalysisError
 from analysis.inference import audit
 from analysis.inference.contrasts import Scores, Tested
-from analysis.inference.families import judge
-from analysis.inference.pairs import outcomes
+from analysis.inference.families import judge, outcomes
 from analysis.labels import Labels, in_words
 from analysis.record.variants import VARIANT
 from analysis.run_table import RunTable
-from analysis.schema import count_groups, group_codes
+from analysis.schema import first_rows, group_codes, implied_by
 from analysis.selection.cells import Cells, Groups
 from analysis.selection.origins import code_of
-from analysis.stats import effects
+from analysis.stats import effects, fixed
 from analysis.stats.audit import SAME_EVERY_SEED, Objection
 from analysis.text import percent, plural
 
@@ -38,7 +37,7 @@ _FLATTERED = Objection(
     "A value that failed or diverged in many settings looks better in the rest.",
     "Fix the cause and run those seeds again, or leave those settings out (--where).",
 )
-_ALL_LOST = _FLATTERED._replace(reason="Runs failed or diverged in every setting.")
+_ALL_LOST = _FLATTERED._replace(reason="In every setting, one of the values lost a run.")
 
 
 @dataclass
@@ -54,7 +53,7 @@ class Effect:
     values: tuple[Any, ...]
     baselines: tuple[Any, ...]
     at: dict[str, Any] = field(default_factory=dict)
-    tested: Tested = field(default_factory=lambda: Tested(*[math.nan] * 4))
+    tested: Tested = field(default_factory=Tested)
     n: int = 0
     settings: int = 0  # How many settings of the other axes it is averaged over,
     possible: int = 0  # and how many either side has.
@@ -113,7 +112,7 @@ class Grid:
         self.details: list[dict[str, Any]] = []  # In an ablation, each value's own parameters.
         if not by and is_ablation(runs, self.axes):
             codes = group_codes(keys, self.axes)
-            firsts = keys.iloc[np.unique(codes, return_index=True)[1]]
+            firsts = keys.iloc[first_rows(codes)]
             own = firsts[self.axes].drop(columns=VARIANT)
             self.details = [row.dropna().to_dict() for _, row in own.astype(object).iterrows()]
             self.axes = self.tested_axes = [VARIANT]
@@ -125,9 +124,8 @@ class Grid:
                 raise runs.refuse_incomparable(self.metric)
             raise AnalysisError(f"effects need a parameter with 2 to {MOST_VALUES} values")
         # A blank is a value of its own where it means "none" and not "does not apply".
-        coded = [
-            pd.factorize(keys[a], sort=True, use_na_sentinel=self._nests(a)) for a in self.axes
-        ]
+        nests = {axis: self._nests(axis) for axis in self.axes}
+        coded = [pd.factorize(keys[a], sort=True, use_na_sentinel=nests[a]) for a in self.axes]
         self.levels = np.transpose([codes for codes, _ in coded])
         self.values = [list(values) for _, values in coded]
 
@@ -158,16 +156,14 @@ def axes_of(runs: RunTable, by: list[str], within: list[str]) -> list[str]:
     keys = list(dict.fromkeys([*by, *runs.keys(without=within)]))
     rows = runs.frame[within + keys].drop_duplicates()
     # A blank must not give away the axis that it comes with, as inner_lr would the method.
-    filled = pd.DataFrame(
-        {name: np.maximum(pd.factorize(rows[name])[0], 0) for name in rows}, rows.index
-    )
-    order = sorted(
-        keys, key=lambda k: (k not in runs.schema.chosen, -rows[k].nunique(), -keys.index(k))
-    )
+    codes = {name: np.maximum(pd.factorize(rows[name])[0], 0) for name in rows}
+    filled = pd.DataFrame(codes, rows.index)
+    chosen = runs.schema.chosen
+    order = sorted(keys, key=lambda k: (k not in chosen, -rows[k].nunique(), -keys.index(k)))
     for key in (key for key in order if key not in by and key != runs.method):
         others = [other for other in within + keys if other != key]
         with_it = filled[others].assign(**{key: rows[key]})
-        if count_groups(with_it, [*others, key]) == count_groups(with_it, others):
+        if implied_by(with_it, others, [key]):
             keys.remove(key)
     return keys
 
@@ -190,9 +186,8 @@ class Effects:
         for stratum in range(grid.strata.max() + 1):
             self._add_stratum(np.flatnonzero(grid.strata == stratum), pairs)
         if not self.effects:
-            raise AnalysisError(
-                f"no parameter varies inside a value of {' and '.join(grid.within)}"
-            )
+            within = " and ".join(grid.within)
+            raise AnalysisError(f"no parameter varies inside a value of {within}")
         self.test = self._as_compare_does(test) if len(grid.axes) == 1 else self._correct()
 
     @property
@@ -205,9 +200,7 @@ class Effects:
         settings = grid.cells.groups.settings(members[0])
         within, levels = {name: settings[name] for name in grid.within}, grid.levels[members]
         present = [np.unique(own[own >= 0]).tolist() for own in levels.T]
-        small = [
-            axis for axis, own in enumerate(present) if len(own) <= MOST_VALUES or grid.details
-        ]
+        small = [a for a, own in enumerate(present) if len(own) <= MOST_VALUES or grid.details]
         found = effects.shares(levels[:, small], grid.scores.values[members], bool(pairs))
         shares = {frozenset(small[i] for i in term): share for term, share in found.items()}
         self.seed_shares.append((within, shares.get(frozenset(), math.nan)))
@@ -224,10 +217,8 @@ class Effects:
             made.at = {grid.axes[axis]: grid.values[axis][level] for axis, level in at}
             made.at |= grid.details[steps[0]] if grid.details else {}
             made.share = shares.get(frozenset([*steps, *dict(at)]), math.nan)
-            sides = []
-            for corner in itertools.product(
-                *([(a, v), (a, present[a][0])] for a, v in steps.items())
-            ):
+            sides, ends = [], ([(a, v), (a, present[a][0])] for a, v in steps.items())
+            for corner in itertools.product(*ends):
                 inside = np.all([levels[:, a] == v for a, v in (*corner, *at)], axis=0)
                 sides.append((members[inside], (-1) ** sum(steps[a] != v for a, v in corner)))
             self._estimate(made, sides, [*steps, *dict(at)])
@@ -275,9 +266,8 @@ class Effects:
         usable = np.asarray(sizes.all(axis=1) & ~lost.any(axis=1))[settings]
         usable &= cells.n[members] > 0
         if not usable.any():
-            effect.objection = (
-                _ALL_LOST if lost[matched].any() else None if matched.any() else _NO_MATCH
-            )
+            otherwise = None if matched.any() else _NO_MATCH
+            effect.objection = _ALL_LOST if lost[matched].any() else otherwise
             return
         members, side_of, settings = members[usable], side_of[usable], settings[usable]
         weights = np.array([sign for _, sign in sides])[side_of] / sizes[settings, side_of]
@@ -292,7 +282,7 @@ class Effects:
         if len(sides) == 2 and abs(frailty) > _MOST_LOST and is_flattered:
             effect.objection = effect.objection or _FLATTERED
         if effect.objection:
-            effect.tested = Tested(effect.tested.diff, *[math.nan] * 3)
+            effect.tested = Tested(effect.tested.diff)
 
     def _audit(self, members: np.ndarray, settings: np.ndarray) -> Objection | None:
         cells, runs = self.grid.cells, self.grid.runs
@@ -316,30 +306,25 @@ class Effects:
 
     def _correct(self) -> str:
         """Apply Holm's correction to the whole family, and return the test's name."""
-        tests = [
-            _Test(e.tested.p, e.weight, [e]) for e in self.effects if e.is_tested
-        ] + self._flips
+        tests = [_Test(e.tested.p, e.weight, [e]) for e in self.effects if e.is_tested]
+        tests += self._flips
         p, weights = np.reshape([test[:2] for test in tests], (-1, 2)).T
-        for test, p_holm in zip(tests, effects.weighted_holm(p, weights).tolist(), strict=True):
+        for test, p_holm in zip(tests, fixed.holm(p, weights).tolist(), strict=True):
             for each in test.rows:
                 each.p_holm, each.shown = p_holm, p_holm < 1 - self.level
         self.effects += [each for test in self._flips for each in test.rows if each.shown]
         self.caption += audit.reasons([each.objection for each in self.main])
-        runs = self.grid.runs
-        self.caption += audit.item_remarks(
-            runs, self.grid.metric, pd.DataFrame([e.tested for e in self.main])
-        )
+        runs, rows = self.grid.runs, pd.DataFrame([each.tested for each in self.main])
+        self.caption += audit.item_remarks(runs, self.grid.metric, rows)
         name = "Nadeau and Bengio's corrected t-test" if runs.over_folds else "t-test over seeds"
         name += f"{' and items' if runs.items else ''} at {percent(1 - self.level)}"
-        return (
-            f"{name}, with Holm's {'' if runs.items or runs.over_folds else 'weighted '}"
-            + f"correction for {plural(len(tests), 'test')}"
-        )
+        holm = "Holm's" if runs.items or runs.over_folds else "Holm's weighted"
+        return f"{name}, with {holm} correction for {plural(len(tests), 'test')}"
 
     def _as_compare_does(self, test: str) -> str:
         """With one axis there is nothing to average over, so take the tests of `compare`."""
         grid = self.grid
-        firsts = np.unique(grid.strata, return_index=True)[1]
+        firsts = first_rows(grid.strata)
         pairs = [(g, int(firsts[s])) for g, s in enumerate(grid.strata) if g not in firsts]
         family = judge(grid.cells, pairs, test, self.level)
         rows = family.rows.reindex(columns=[*Tested._fields, "n", "p_holm", "verdict"])

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,26 +20,6 @@ from analysis.text import describe, plural, value_labels
 
 TESTS = ("auto", "paired", "welch", "corrected")
 MOST_COMPARISONS = 50_000
-
-
-class Family(NamedTuple):
-    """Tests that are corrected together.
-
-    `rows` has for each pair n, n_baseline, diff, ci_low, ci_high, and either p and p_holm or a
-    verdict. `caption` has sentences for the reader, and `name` the test in a few words.
-    """
-
-    rows: pd.DataFrame
-    caption: list[str]
-    name: str
-
-
-def outcomes(rows: pd.DataFrame, level: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return masks of the rows of a `Family` that were tested, and that show a difference."""
-    if "verdict" in rows:
-        differs = ~rows["verdict"].isin(["equivalent", "undecided"])
-        return rows["ci_low"].notna().to_numpy(), differs.to_numpy()
-    return rows["p_holm"].notna().to_numpy(), (rows["p_holm"] < 1 - level).to_numpy()
 
 
 @dataclass(frozen=True)
@@ -122,9 +102,8 @@ class Pairs:
             self.pairs = self._all_pairs()
         else:
             is_baseline = baseline_groups(self.groups.keys[self.by], baseline)
-            self.baseline = runs.labels.describe(
-                self.groups.keys[self.by][is_baseline].to_dict("records")[0]
-            )
+            settings = self.groups.keys[self.by][is_baseline].to_dict("records")[0]
+            self.baseline = runs.labels.describe(settings)
             self.pairs = self._against(is_baseline)
         if not self.pairs:
             wide = len(runs.schema.metrics) > 1 and not (self.by or runs.schema.declared)
@@ -161,10 +140,8 @@ class Pairs:
             else:
                 orphans.append(group)
         if orphans:
-            message = (
-                f"no baseline to compare with for {plural(len(orphans), 'configuration')}, "
-                f"such as {describe(self.groups.settings(orphans[0]))}"
-            )
+            count, first = plural(len(orphans), "configuration"), self.groups.settings(orphans[0])
+            message = f"no baseline to compare with for {count}, such as {describe(first)}"
             if not pairs:
                 raise AnalysisError(message)
             warn(message)

@@ -45,9 +45,8 @@ class About:
     @classmethod
     def of(cls, frame: pd.DataFrame) -> "About":
         """Return what a frame says of itself, which may be nothing."""
-        about = cls(
-            **{name: frame.attrs[name] for name in cls.__annotations__ & frame.attrs.keys()}
-        )
+        known = cls.__annotations__ & frame.attrs.keys()
+        about = cls(**{name: frame.attrs[name] for name in known})
         return replace(about, labels=Labels(about.labels))
 
     def attach(self, frame: Frame) -> Frame:

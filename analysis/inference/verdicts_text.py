@@ -10,8 +10,17 @@ from analysis.decisions import Decision
 from analysis.labels import Labels
 from analysis.stats.audit import Objection, Side, objection
 from analysis.stats.intervals import seeds_to_decide
-from analysis.stats.sequential import LEAST_CHANCE, Comparison
-from analysis.text import absence_note, decimals_for, is_null, number, percent, plural
+from analysis.stats.sequential import LEAST_CHANCE, Comparison, seeds_used
+from analysis.text import (
+    absence_note,
+    decimals_for,
+    extent,
+    first_few,
+    is_null,
+    number,
+    percent,
+    plural,
+)
 
 _MOST_SENTENCES = 8
 _CLAIMS = {"better": "is better than", "worse": "is worse than", "equivalent": "is equivalent to"}
@@ -94,11 +103,11 @@ class Wording:
                 continue
             gaps, seeds = [abs(row.found.diff) for row in group], [row.found.n for row in group]
             places = _places(group[int(np.argmin(gaps))])
-            by = _range(number(min(gaps), places), number(max(gaps), places))
+            by = " to ".join(dict.fromkeys(number(gap, places) for gap in (min(gaps), max(gaps))))
             sentences.append(
                 f"{a} {_CLAIMS[group[0].verdict]} {b} with every "
                 f"{self._labels.names(self._log.within)}: {self._change(group[0])} "
-                f"by {by}{self._typical}, after {_range(str(min(seeds)), str(max(seeds)))} seeds."
+                f"by {by}{self._typical}, after {extent(seeds)} seeds."
             )
         return sentences
 
@@ -112,7 +121,7 @@ class Wording:
             return [self._at(best.a, sentence)]
         sentences = [self._one(row) for row in rows if row.verdict != "worse"]
         if worse:
-            names = _first([self.name(row.a) for row in worse], 3)
+            names = first_few([self.name(row.a) for row in worse], 3)
             sentences.append(f"{len(worse)} of {size} dropped out as worse than another: {names}.")
         return [self._at(rows[0].a, sentence) for sentence in sentences]
 
@@ -127,15 +136,14 @@ class Wording:
         after, places = f"after {plural(found.n, 'seed')}", _places(row)
         diff, low, high, mean = (number(value, places) for value in found[1:5])
         if row.verdict in ("better", "worse"):
+            claim = f"{a} {_CLAIMS[row.verdict]} {b}"
             if math.isinf(found.diff):
-                return (
-                    f"{a} {_CLAIMS[row.verdict]} {b}: the worse one loses too many seeds, {after}."
-                )
+                return f"{claim}: the worse one loses too many seeds, {after}."
             low, high = (number(end, places) for end in sorted(map(abs, found[2:4])))
             size = f"{number(abs(found.diff), places)}{self._typical} (interval {low} to {high})"
             if self._typical and math.isfinite(found.mean):
                 size += f" and by {number(abs(found.mean), places)} on average"
-            return f"{a} {_CLAIMS[row.verdict]} {b}: {self._change(row)} by {size}, {after}."
+            return f"{claim}: {self._change(row)} by {size}, {after}."
         gap = f"{self._metric} differs by {diff}{self._typical}"
         if row.state == "given_up" and math.isfinite(found.ci_high - found.ci_low):
             ruled_out = f"gaps below {low} or above {high} are ruled out"
@@ -159,15 +167,12 @@ class Wording:
         return f"{self._metric} is {'higher' if row.found.diff > 0 else 'lower'}"
 
     def _absences(self, rows: Sequence[Comparison]) -> list[str]:
-        seeds: dict[int, int] = {}
-        for row in rows:
-            seeds |= {side: max(seeds.get(side, 0), row.seeds) for side in (row.a, row.b)}
         notes = [
             f"{', '.join(filter(None, [self._place(config), self.name(config)]))} ({note})"
-            for config, count in sorted(seeds.items())
+            for config, count in sorted(seeds_used(rows).items())
             if (note := absence_note(absent_counts(self._decision, config, count)))
         ]
-        return [f"Seeds without a value: {_first(notes, 4)}."] if notes else []
+        return [f"Seeds without a value: {first_few(notes, 4)}."] if notes else []
 
     def _limits(self, rows: Sequence[Comparison]) -> list[str]:
         """Say what the verdicts assume, and what their seeds may have missed."""
@@ -206,13 +211,12 @@ class Wording:
         if reachable := sorted(int(need) for need in needs if math.isfinite(need)):
             which = "it" if len(spent) == 1 else "the clearest of them"
             advice.append(f"If the gap is real, max_seeds of {reachable[0]} may decide {which}.")
-        if spent and self._log.max_seeds > spent[0].seeds:
-            later = [look.seeds for look in self._decision.rule.looks]
-            if following := [seeds for seeds in later if seeds > self._log.max_seeds]:
-                advice.append(
-                    f"The looks were fixed when max_seeds was {self._log.planned}: "
-                    f"the one after {spent[0].seeds} seeds is at {following[0]}."
-                )
+        following = [look.seeds for look in rule.looks if look.seeds > self._log.max_seeds]
+        if spent and self._log.max_seeds > spent[0].seeds and following:
+            advice.append(
+                f"The looks were fixed when max_seeds was {self._log.planned}: "
+                f"the one after {spent[0].seeds} seeds is at {following[0]}."
+            )
         if math.inf in needs and not reachable and not self._log.margin:
             advice.append("More seeds are unlikely to show a gap; a margin can show equivalence.")
         return advice
@@ -221,12 +225,3 @@ class Wording:
 def _places(row: Comparison) -> int:
     half_width = (row.found.ci_high - row.found.ci_low) / 2
     return decimals_for(np.array([row.found.diff]), np.array([half_width]))[0]
-
-
-def _first(texts: Sequence[str], most: int) -> str:
-    rest = [f"and {len(texts) - most} more"] if len(texts) > most else []
-    return "; ".join([*texts[:most], *rest])
-
-
-def _range(low: str, high: str) -> str:
-    return low if low == high else f"{low} to {high}"

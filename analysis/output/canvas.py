@@ -19,7 +19,7 @@ from analysis.errors import AnalysisError, check_choice, warn
 from analysis.labels import Labels
 from analysis.options import Look
 from analysis.output.styles import GREY, check_size, row_names
-from analysis.schema import group_codes
+from analysis.schema import first_rows, group_codes
 from analysis.text import Caption, around_formulas, as_float, label, spelled
 
 MOST_ROWS, MOST_PANELS = 60, 24
@@ -62,33 +62,27 @@ class Canvas:
     ) -> None:
         self.look, self._size = look, _inches(look.get("size"))
         self._formulas = {formula: _drawable(formula) for formula in labels.formulas}
-        self._breaks: Any = dict.fromkeys(
-            ["break_long_words", "break_on_hyphens"], not self._formulas
-        )
         self.font = 8 if self._size else 10
         panels = pd.DataFrame(index=[0]) if panels is None else panels
         codes = group_codes(panels, list(panels))
         check_size(count := codes.max(initial=-1) + 1, MOST_PANELS, "panels")
         self.width = self._size[0] if self._size else 10 if count > 4 and not count % 4 else 7.5
         rows = math.ceil(count / max(1, int(self.width / (1.5 if self._size else 2.4))))
-        self._shape = rows, math.ceil(count / rows)
+        self._shape = rows, (columns := math.ceil(count / rows))
         self.panel_width = self.width / self._shape[1]
-        self.panel_height = min(
-            0.62 * self.panel_width + 0.35 * (count > 1), 2.4 if self._size else 3.9
-        )
+        tallest = 2.4 if self._size else 3.9
+        self.panel_height = min(0.62 * self.panel_width + 0.35 * (count > 1), tallest)
         self.figure = CaptionedFigure(dpi=300 if self._size else 150, layout="constrained")
         self.figure.formulas = labels.formulas
         self.panels: list[tuple[Axes, np.ndarray]] = []
-        titles = row_names(panels.iloc[np.unique(codes, return_index=True)[1]], labels)
+        titles = row_names(panels.iloc[first_rows(codes)], labels)
         for index, title in enumerate(titles):
             shared = {f"share{axis}": self.panels[0][0] for axis in share if self.panels}
-            axes = self.figure.add_subplot(
-                rows, self._shape[1], index + 1, axisbelow=True, **shared
-            )
+            axes = self.figure.add_subplot(rows, columns, index + 1, axisbelow=True, **shared)
             axes.set_title(self._wrapped(title, self.panel_width), fontsize=self.font)
-            if index + self._shape[1] >= count:
+            if index + columns >= count:
                 axes.set_xlabel(self._wrapped(x, self.panel_width), fontsize=self.font)
-            if not index % self._shape[1]:
+            if not index % columns:
                 axes.set_ylabel(self.plain(y), fontsize=self.font)
             axes.spines[["top", "right"]].set_visible(False)
             axes.grid(color="#e8e8e8", linewidth=0.6)
@@ -98,7 +92,7 @@ class Canvas:
                 axis.get_offset_text().set_fontsize(self.font - 1)
             self.panels.append((axes, np.flatnonzero(codes == index)))
         # A caption that stands apart from its figure opens with what the axes say.
-        self.subject = " against ".join(t.rstrip(" ↑↓") for t in (y, x) if t) + "." * bool(x)
+        self.subject = " against ".join(t.rstrip(" ↑↓") for t in (y, x) if t) + ("." if x else "")
         self._numeric = {"x": bool(x), "y": bool(y)}
 
     def plain(self, value: Any) -> str:
@@ -128,21 +122,17 @@ class Canvas:
         margins = max(map(self.room, names)) + max(map(self.room, notes))
         if not self._size:
             self.width = max(self.width, (margins + 4 / self._shape[1] ** 0.5) * self._shape[1])
-        texts = [
-            self._wrapped(n, 0.55 * self.width / self._shape[1]) if self._size else self.plain(n)
-            for n in names
-        ]
+        inches = 0.55 * self.width / self._shape[1]
+        texts = [self._wrapped(name, inches) if self._size else self.plain(name) for name in names]
         axes.set_yticks(range(len(names)), texts)
         axes.set_ylim(len(names) - 0.4, -0.6)
         axes.grid(False, axis="y")
         lines = len(names) * max(1.4, *(text.count("\n") + 1 for text in texts))
         needed = 0.07 * self.font + 0.018 * self.font * lines
         self.panel_height = needed if axes is self.panels[0][0] else max(self.panel_height, needed)
-        beside = axes.get_yaxis_transform()
+        beside: Any = {"transform": axes.get_yaxis_transform(), "va": "center", "color": GREY}
         for row, note in enumerate(notes):
-            axes.text(
-                1.02, row, note, transform=beside, va="center", fontsize=self.font - 1, color=GREY
-            )
+            axes.text(1.02, row, note, fontsize=self.font - 1, **beside)
 
     def finish(self, caption: Sequence[str], legend: Sequence[tuple[Artist, str]] = ()) -> Figure:
         """Set the scales and the size, add the legend's named lines and the caption's sentences.
@@ -157,9 +147,7 @@ class Canvas:
         self.figure.caption = Caption.of([self.subject, *caption])
         if self.look.get("caption", True):
             size = min(8, self.font - 1)
-            text = textwrap.fill(
-                self.plain(drawn), int(self.width / (_CHARACTER * size)), **self._breaks
-            )
+            text = self._wrapped(drawn, self.width, size)
             self.figure.supxlabel(text, x=0.01, ha="left", fontsize=size, color=GREY)
             height += 0.018 * size * (text.count("\n") + 1)
         self.figure.set_size_inches(self.width, self._size[1] if self._size[1:] else height)
@@ -186,11 +174,8 @@ class Canvas:
         entry = max(map(self.room, named)) + 0.5
         if self._size or len(self.panels) > 1:
             lines = math.ceil(len(named) / max(1, int(self.width / entry)))
-            style |= {
-                "ncols": math.ceil(len(named) / lines),
-                "columnspacing": 1,
-                "handlelength": 2.4,
-            }
+            columns = math.ceil(len(named) / lines)
+            style |= {"ncols": columns, "columnspacing": 1, "handlelength": 2.4}
             self.figure.legend(named.values(), named, loc="outside upper center", **style)
             return height + 0.15 * lines + 0.1
         style |= {"loc": "upper left", "bbox_to_anchor": (1, 1), "handlelength": 3}
@@ -198,10 +183,10 @@ class Canvas:
         self.width = max(self.width, 5 + entry)
         return max(height, 0.7 + 0.19 * len(named))
 
-    def _wrapped(self, text: str, inches: float) -> str:
-        return textwrap.fill(
-            self.plain(text), max(8, int(inches / (_CHARACTER * self.font))), **self._breaks
-        )
+    def _wrapped(self, text: str, inches: float, font: int | None = None) -> str:
+        width = max(8, int(inches / (_CHARACTER * (font or self.font))))
+        cut = not self._formulas  # A break inside a word could fall inside a formula.
+        return textwrap.fill(self.plain(text), width, break_long_words=cut, break_on_hyphens=cut)
 
 
 def _escaped(text: str) -> str:
@@ -215,9 +200,8 @@ def _drawable(formula: str) -> str:
     try:
         MathTextParser("path").parse(formula)
     except ValueError as error:
-        raise AnalysisError(
-            f"matplotlib cannot set {formula}: {str(error).splitlines()[-1]}"
-        ) from None
+        reason = str(error).splitlines()[-1]
+        raise AnalysisError(f"matplotlib cannot set {formula}: {reason}") from None
     return formula
 
 

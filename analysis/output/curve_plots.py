@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Any, Unpack
 
 import numpy as np
@@ -20,7 +21,7 @@ from analysis.output.canvas import Canvas
 from analysis.output.styles import DASHES, GREY, noted
 from analysis.schema import Names
 from analysis.selection.cells import Cells, Groups
-from analysis.selection.curves import Curves, choose_curves
+from analysis.selection.curves import RUN, Curves, choose_curves
 from analysis.selection.reading import Source
 from analysis.stats.curves import PARTS, averaged
 from analysis.summaries import warn_about_bootstrap
@@ -33,6 +34,7 @@ Range = Annotated[
     Limits, Option("The range of this axis. An end can be left out.", metavar="LOW,HIGH")
 ]
 _MOST_SENTENCES = 4
+_MOST_RUNS = 500
 
 
 @command("plot curves", "Learning curves: the mean over seeds, in a band.")
@@ -52,6 +54,7 @@ def plot_curves(
     smooth: Annotated[
         float | None, Option("A running mean of so many values, or a weight such as 0.9.")
     ] = None,
+    each_run: Annotated[bool, Option("Draw each run, and no mean.")] = False,
     xlim: Range = None,
     ylim: Range = None,
     interval: IntervalKind = "t",
@@ -71,6 +74,8 @@ def plot_curves(
     """
     if options.get("items"):
         raise AnalysisError("a curve has no scores by item, so it takes no --items")
+    if each_run and baseline is not None:
+        raise AnalysisError("a difference is one of means, so --baseline takes no --each-run")
     limits = {"xlim": _limits("--xlim", xlim), "ylim": _limits("--ylim", ylim)}
     curves = choose_curves(
         source,
@@ -86,7 +91,7 @@ def plot_curves(
     styles.check_size(len(runs.metrics), len(DASHES), "metrics")
     panels = runs.columns(panels)
     plot = _Plot(curves, runs.keys(by, without=panels), panels, options)
-    canvas = plot.means() if baseline is None else plot.differences(baseline)
+    canvas = plot.lines(each_run) if baseline is None else plot.differences(baseline)
     for axes, _ in canvas.panels:
         if curves.x in COUNTERS and np.ptp(axes.get_xlim()) > 2:
             axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
@@ -117,7 +122,7 @@ class _Plot:
     def x_name(self) -> str:
         return self.curves.runs.labels.name(self.curves.x)
 
-    def means(self) -> Canvas:
+    def lines(self, each_run: bool) -> Canvas:
         runs = self.curves.runs
         metrics, labels = runs.metrics, runs.labels
         groups = Groups(runs, [*self.panels, *self.by])
@@ -128,13 +133,23 @@ class _Plot:
         title = title or styles.axis_title(runs, metrics[0])
         canvas = Canvas(self.look, self.x_name, title, groups.keys[self.panels], labels)
         canvas.subject = f"{labels.names(metrics)} against {self.x_name}."
-        self.caption.append(styles.mean_caption(runs, all_cells[0].n, "band"))
+        if each_run and len(runs.rows) > _MOST_RUNS:
+            raise AnalysisError(
+                f"{len(runs.rows):,} runs are too many to draw one by one, and the limit is "
+                f"{_MOST_RUNS}: choose some with --where"
+            )
+        self.caption.append(
+            "Each line is one run."
+            if each_run
+            else styles.mean_caption(runs, all_cells[0].n, "band")
+        )
+        draw = self._draw_runs if each_run else self._draw_mean
         for members, name, style in styles.lines(groups.keys[self.by], labels, not metrics[1:]):
             for axes, panel in canvas.panels:
                 for group in np.intersect1d(members, panel):
                     for cells, dashes in zip(all_cells, DASHES, strict=False):
                         own = style | {"linestyle": dashes} if metrics[1:] else style
-                        self._draw_mean(axes, cells, group, own)
+                        draw(axes, cells, group, own)
                     self._draw_unfinished(axes, groups, group, style["color"])
                     self._mark_best(axes, all_cells[0], group, style["color"])
             self._add_to_legend(name, style, all_cells[0], members)
@@ -205,10 +220,28 @@ class _Plot:
                     axes.plot(curves.placed(own_xs[part], numbers), own_ys[part], **thin)
                     self.caption.append("Thin lines: single seeds, where another has no values.")
 
+    def _draw_runs(self, axes: Axes, cells: Cells, group: int, style: dict[str, Any]) -> None:
+        """Draw a group's finished runs, also those that failed or diverged."""
+        curves, frame = self.curves, self.curves.runs.frame
+        rows = frame.index[cells.groups.codes == group]
+        unfinished = curves.unfinished(cells.groups, group)
+        for run in (run for folds in curves.numbers(rows) for run in folds):
+            if run not in unfinished:
+                xs, ys = curves.by_metric[cells.metric][run]
+                thin: Any = style | {"linewidth": 0.8, "marker": "." if len(xs) < 2 else ""}
+                axes.plot(curves.placed(xs, [run]), ys, gid=self._ids.get(run), **thin)
+
+    @cached_property
+    def _ids(self) -> dict[int, str]:
+        """Each run's id by its number, where it has one. A line carries it as its `gid`."""
+        rows = self.curves.runs.rows
+        return dict(zip(rows[RUN], rows.get("run_id", ()), strict=False))
+
     def _draw_unfinished(self, axes: Axes, groups: Groups, group: int, colour: str) -> None:
         for run in self.curves.unfinished(groups, group):
             for xs, ys in (curves[run] for curves in self.curves.by_metric.values()):
-                axes.plot(self.curves.placed(xs, [run]), ys, "--", color=colour, linewidth=0.7)
+                thin: Any = {"color": colour, "linewidth": 0.7, "gid": self._ids.get(run)}
+                axes.plot(self.curves.placed(xs, [run]), ys, "--", **thin)
                 self.caption.append("Thin dashed lines: unfinished runs, which are in no mean.")
 
     def _mark_best(self, axes: Axes, cells: Cells, group: int, colour: str) -> None:

@@ -53,9 +53,8 @@ def draw_effects(found: Effects, look: Look, above_table: bool = False) -> Figur
         own = [rows[index] for index in members]
         names = [_name(each, found, len(baselines) > 1) for each in own]
         is_first = [i == 0 or each.axes != own[i - 1].axes for i, each in enumerate(own)]
-        canvas.rows(
-            axes, names, [_note(e, found, first) for e, first in zip(own, is_first, strict=True)]
-        )
+        notes = [_note(each, found, first) for each, first in zip(own, is_first, strict=True)]
+        canvas.rows(axes, names, notes)
         axes.axvline(0, color=GREY, linewidth=0.8)
         for place, each in enumerate(own):
             is_method = each.axes[0] == runs.method
@@ -74,9 +73,8 @@ def draw_effects(found: Effects, look: Look, above_table: bool = False) -> Figur
     shares = [share for _, share in found.seed_shares if math.isfinite(share)]
     if shares and grid.axes[1:]:
         own_share = " to ".join(dict.fromkeys(f"{s:.0%}" for s in np.sort(shares)[[0, -1]]))
-        sentences.append(
-            f"Right: each parameter's share of the variation; the seeds' own is {own_share}."
-        )
+        right = "Right: each parameter's share of the variation"
+        sentences.append(f"{right}; the seeds' own is {own_share}.")
     return canvas.finish(sentences)
 
 

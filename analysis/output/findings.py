@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from textwrap import shorten
 
@@ -18,7 +18,7 @@ from analysis.run_table import RunTable, rows_with
 from analysis.schema import count_groups, group_codes, has_phases, is_number
 from analysis.selection.cells import Cells, Groups
 from analysis.summaries import estimates
-from analysis.text import ABSENCES, Advice, decimals_for, label, number, percent, plural
+from analysis.text import ABSENCES, Advice, decimals_for, extent, label, number, percent, plural
 
 _MOST_NAMED = 3  # So many values, or datasets, fit in a sentence.
 _WORDS = {1: ("better", "worse"), -1: ("worse", "better"), 0: ("higher", "lower")}
@@ -41,9 +41,8 @@ def best(runs: RunTable, metric: str, effects: Effects | None) -> list[str]:
         row, settings = numbers.iloc[group], cells.groups.settings(group)
         places = _decimals(row["mean"], row["ci_high"] - row["mean"])
         mean, low, high = (number(row[name], places) for name in ("mean", "ci_low", "ci_high"))
-        interval = f"{percent(runs.level)} interval {low} to {high}, " * math.isfinite(
-            row["ci_low"]
-        )
+        has_interval = math.isfinite(row["ci_low"])
+        interval = f"{percent(runs.level)} interval {low} to {high}, " if has_interval else ""
         clause = f"{mean} ({interval}{plural(row['n'], 'seed')})"
         if name := labels.configuration({key: settings[key] for key in keys}):
             ties = np.sum(merit[strata == strata[group]] == merit[group]) - 1
@@ -53,18 +52,17 @@ def best(runs: RunTable, metric: str, effects: Effects | None) -> list[str]:
             for each in (each for each in effects.main if not each.shown):
                 own = {each.axes[0]: each.values[0]} | each.at
                 if all(settings.get(key) == value for key, value in own.items()):
-                    clause += (
-                        f", though it is not shown to beat {each.name(labels, each.baselines)}"
-                    )
+                    baseline = each.name(labels, each.baselines)
+                    clause += f", though it is not shown to beat {baseline}"
         place = labels.configuration({key: settings[key] for key in within})
         clauses.append(f"{clause} for {place}" if place else clause)
     subject = f"mean {labels.name(metric)}"
     if keys:
         which = "configuration" if within else f"of the {len(cells.n):,} configurations"
+        which += f" by {subject}"
         if cells.lost.any():
-            which = "configuration that lost no seed"
-        subject = f"{'best' if sign else 'highest'} {which} by {subject}"
-        subject = subject.replace("seed by mean", "seed, by mean") + "," * bool(cells.lost.any())
+            which = f"configuration that lost no seed, by {subject},"
+        subject = f"{'best' if sign else 'highest'} {which}"
     return [f"The {subject} is {'; and '.join(clauses)}."]
 
 
@@ -80,9 +78,8 @@ def what_matters(found: Effects, room: int) -> list[str]:
     for one, other in zip(flips[::2], flips[1::2], strict=True):
         if (names := frozenset([*one.axes, *one.at])) not in told:
             told.add(names)
-            brief = (
-                f"the effect of {labels.names(one.axes)} changes sign with {labels.names(one.at)}"
-            )
+            axes, other_axes = labels.names(one.axes), labels.names(one.at)
+            brief = f"the effect of {axes} changes sign with {other_axes}"
             ranked.append((largest, _of_flip(found, one, other), brief))
     crossed = (e for e in shown if e.kind == "interaction" and frozenset(e.axes) not in told)
     for own in _grouped(crossed, lambda each: each.axes):
@@ -94,11 +91,12 @@ def what_matters(found: Effects, room: int) -> list[str]:
     if len(topics) > room:
         topics, briefs = topics[: room - 1], [brief for _, brief in topics[room - 1 :]]
     if rest := len(briefs[_MOST_NAMED:]):
-        briefs[_MOST_NAMED:] = [
-            f"there {'are' if rest > 1 else 'is'} {plural(rest, 'smaller effect')}"
-        ]
-    opening = "Besides, " if topics else "The runs show that "
-    return [sentence for sentence, _ in topics] + [f"{opening}{joined(briefs)}."] * bool(briefs)
+        verb = "are" if rest > 1 else "is"
+        briefs[_MOST_NAMED:] = [f"there {verb} {plural(rest, 'smaller effect')}"]
+    sentences = [sentence for sentence, _ in topics]
+    if briefs:
+        sentences.append(f"{'Besides,' if topics else 'The runs show that'} {joined(briefs)}.")
+    return sentences
 
 
 def _of_axis(found: Effects, shown: list[Effect]) -> str:
@@ -117,10 +115,10 @@ def _of_axis(found: Effects, shown: list[Effect]) -> str:
         clauses.append(f"{own[0].phrase(labels)} is {size}")
     if rest := len(by_value[_MOST_NAMED:]):
         clauses.append(f"{plural(rest, 'more value')} {'differ' if rest > 1 else 'differs'} too")
-    settings = _extent([each.settings for each in shown])
+    settings = extent([each.settings for each in shown])
     averaged = ""
     if any(each.is_partial for each in shown):
-        possible = _extent([each.possible for each in shown])
+        possible = extent([each.possible for each in shown])
         averaged = f", averaged over {settings} of the {possible} settings"
     elif settings != "1":
         averaged = f", averaged over {settings} settings"
@@ -130,9 +128,8 @@ def _of_axis(found: Effects, shown: list[Effect]) -> str:
 
 def _across_strata(found: Effects, shown: list[Effect], than: str) -> str:
     within, labels, clauses = found.grid.within, found.grid.runs.labels, list[str]()
-    total = sum(
-        (e.axes, e.name(labels)) == (shown[0].axes, shown[0].name(labels)) for e in found.main
-    )
+    subject = shown[0].axes, shown[0].name(labels)
+    total = sum((each.axes, each.name(labels)) == subject for each in found.main)
     what = "datasets" if within == ["dataset"] else f"values of {labels.names(within)}"
     for own in _grouped(shown, lambda each: _word(found, each)):
         ends = sorted(own, key=lambda each: abs(each.tested.diff))
@@ -196,9 +193,8 @@ def still_open(found: Effects) -> list[str]:
         elif found.grid.axes[1:]:
             what += " on average"
         why = first.objection.label if first.objection else "too few seeds"
-        clauses.append(
-            f"{what} ({_gaps(found, [own]) if first.is_tested else f'not tested: {why}'})"
-        )
+        remark = _gaps(found, [own]) if first.is_tested else f"not tested: {why}"
+        clauses.append(f"{what} ({remark})")
     if rest := len(clauses[_MOST_NAMED:]):
         clauses[_MOST_NAMED:] = [plural(rest, "more question")]
     if found.grid.cells.n.max(initial=0) < 2 and not any(each.objection for each in found.main):
@@ -212,9 +208,8 @@ def _gaps(found: Effects, groups: list[list[Effect]]) -> str:
     """Return words for the largest difference that the intervals of each group allow."""
     widest = [max(own, key=lambda each: np.abs(each.tested[1:3]).max()) for own in groups]
     sizes = [number(np.abs(each.tested[1:3]).max(), _places(each)) for each in widest]
-    return (
-        f"the runs allow {'gaps' if sizes[1:] else 'a gap'} of up to {joined(sizes)}{_unit(found)}"
-    )
+    gaps = "gaps" if sizes[1:] else "a gap"
+    return f"the runs allow {gaps} of up to {joined(sizes)}{_unit(found)}"
 
 
 def _grouped(effects: Iterable[Effect], key: Callable[[Effect], Hashable]) -> list[list[Effect]]:
@@ -252,12 +247,8 @@ def _numbers(effect: Effect) -> list[str]:
 
 def _size(found: Effects, effect: Effect, with_level: bool) -> str:
     diff, low, high = _numbers(effect)
-    name = f"{'' if effect.verdict else percent(found.level)} interval ".lstrip() * with_level
-    return f"{diff}{_unit(found)} ({name}{low} to {high})"
-
-
-def _extent(counts: Sequence[int]) -> str:
-    return " to ".join(map(str, sorted({min(counts), max(counts)})))
+    name = "interval " if effect.verdict else f"{percent(found.level)} interval "
+    return f"{diff}{_unit(found)} ({name if with_level else ''}{low} to {high})"
 
 
 def rank_findings(runs: RunTable, rows: pd.DataFrame) -> list[str]:
@@ -312,17 +303,14 @@ def methods(everything: RunTable, runs: RunTable, tests: list[str], searches: li
         sentences.append("Repeats have no recorded seed, and are treated as independent.")
     elif len(used):
         seeds = used["seed"].drop_duplicates().sort_values()
-        sentences.append(
-            f"The results use {plural(len(seeds), 'seed')} ({listing(map(label, seeds), 10)})."
-        )
+        listed = listing(map(label, seeds), 10)
+        sentences.append(f"The results use {plural(len(seeds), 'seed')} ({listed}).")
     if lost := lost_runs(everything, runs.labels):
         sentences += [*lost, "These are counted beside each result that lacks them."]
     sentences += [note for note in runs.notes if not isinstance(note, Advice)]
     sentences.append(f"We report the mean over seeds with its {runs.interval_name}.")
-    if tests:
-        sentences.append(
-            f"Differences are judged by a two-sided {'; '.join(dict.fromkeys(tests))}."
-        )
+    if names := "; ".join(dict.fromkeys(tests)):
+        sentences.append(f"Differences are judged by a two-sided {names}.")
     for name, opening in (("versions", "The software was"), ("git_commit", "The code was commit")):
         if name in frame and len(found := frame[name].dropna().unique()):
             texts = [*map(label, found[:3]), *(["others"] if len(found) > 3 else [])]
@@ -335,11 +323,8 @@ def _compute(everything: RunTable) -> list[str]:
     if not (has_phases(frame) and "duration" in frame and is_number(frame["duration"])):
         return []
     seconds = float(np.nansum(frame["duration"]))
-    unit, size = next(
-        u
-        for u in (("hours", 3600), ("minutes", 60), ("seconds", 1))
-        if seconds >= 2 * u[1] or u[1] == 1
-    )
+    longer = (unit for unit in (("hours", 3600), ("minutes", 60)) if seconds >= 2 * unit[1])
+    unit, size = next(longer, ("seconds", 1))
     devices = listing(frame["device"].dropna().unique()) if "device" in frame else ""
     where = f" on {devices}" if devices else ""
     return [f"The runs took {seconds / size:,.1f} {unit} in all{where}."]

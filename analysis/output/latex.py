@@ -76,27 +76,14 @@ def table(layout: Layout, label: str | None) -> str:
         body.append(line(texts))
         above = row
     width = _width(layout)
-    environment = "table*" if width > _COLUMN else "table"
-    return "\n".join(
-        [
-            rf"\begin{{{environment}}}",
-            r"  \centering",
-            *(
-                [f"{_caption(layout.full_caption, label, layout.formulas)}\\smallskip"]
-                if layout.full_caption
-                else []
-            ),
-            *([r"  \footnotesize\setlength{\tabcolsep}{4pt}"] if width > _PAGE else []),
-            rf"  \begin{{tabular}}{{{''.join('r' if n else 'l' for n in layout.numeric)}}}",
-            r"    \toprule",
-            *head,
-            r"    \midrule",
-            *body,
-            r"    \bottomrule",
-            r"  \end{tabular}",
-            rf"\end{{{environment}}}",
-        ]
-    )
+    lines = []
+    if layout.full_caption:
+        lines.append(_caption(layout.full_caption, label, layout.formulas) + r"\smallskip")
+    if width > _PAGE:
+        lines.append(r"  \footnotesize\setlength{\tabcolsep}{4pt}")
+    lines.append(rf"  \begin{{tabular}}{{{''.join('r' if n else 'l' for n in layout.numeric)}}}")
+    lines += [r"    \toprule", *head, r"    \midrule", *body, r"    \bottomrule"]
+    return _floating("table*" if width > _COLUMN else "table", *lines, r"  \end{tabular}")
 
 
 def figure(
@@ -104,16 +91,12 @@ def figure(
 ) -> str:
     """Return a figure that includes the file `image`, across both columns if it is that wide."""
     width = rf"\ifdim\linewidth<{inches:g}in\linewidth\else {inches:g}in\fi"
-    environment = "figure*" if inches > 4 else "figure"
-    return "\n".join(
-        [
-            rf"\begin{{{environment}}}",
-            r"  \centering",
-            rf"  \includegraphics[width={width}]{{{image}}}",
-            _caption(caption, label, formulas),
-            rf"\end{{{environment}}}",
-        ]
-    )
+    lines = rf"  \includegraphics[width={width}]{{{image}}}", _caption(caption, label, formulas)
+    return _floating("figure*" if inches > 4 else "figure", *lines)
+
+
+def _floating(name: str, *lines: str) -> str:
+    return "\n".join([rf"\begin{{{name}}}", r"  \centering", *lines, rf"\end{{{name}}}"])
 
 
 def _caption(text: str, label: str | None, formulas: Sequence[str]) -> str:
@@ -121,9 +104,8 @@ def _caption(text: str, label: str | None, formulas: Sequence[str]) -> str:
     name = re.sub(r"[^\w:.-]", "-", label or "", flags=re.ASCII)
     sentences = Caption.of([text]).sentences
     advice = [each for each in sentences if isinstance(each, Advice)]
-    printed = _escape(
-        " ".join(" ".join(each.split()) for each in sentences if each not in advice), formulas
-    )
+    words = (word for each in sentences if each not in advice for word in each.split())
+    printed = _escape(" ".join(words), formulas)
     comments = "".join(f"  % {_as_text(' '.join(each.split()))}\n" for each in advice)
     return rf"{comments}  \caption{{{printed}}}" + (rf"\label{{{name}}}" if name else "")
 

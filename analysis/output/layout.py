@@ -23,7 +23,8 @@ from analysis.text import (
 )
 
 METRIC = "\0metric"  # Stands for the axis of metric names. No column can have this name.
-_ESTIMATES = ("mean", "diff", "mean_diff", "iqm", "std", "ci_low", "ci_high", "search_mean", "gap")
+_ESTIMATES = ["mean", "diff", "mean_diff", "iqm", "std", "ci_low", "ci_high", "search_mean", "gap"]
+_ESTIMATES += ["start_mean", "gain", "gain_low", "gain_high"]
 _FAILURE_RATES = ["failure_rate", "failure_rate_baseline"]
 _SHARES = ["from_seeds", "from_items"]
 _OF_RANKS = ("baseline_rank", "prob_low", "prob_high")
@@ -165,11 +166,9 @@ def _of_rows(frame: pd.DataFrame, about: About) -> Layout:
         texts[name] = list(map(labels.name, rest[name]))
     if about.value_labels and "parameter" in texts:
         known = [about.value_labels.get(name, {}) for name in rest["parameter"]]
-        texts["parameter"] = [
-            own.get("", t) for own, t in zip(known, texts["parameter"], strict=True)
-        ]
-        for name in {"value", "baseline"}.intersection(texts):
-            texts[name] = [own.get(t, t) for own, t in zip(known, texts[name], strict=True)]
+        for name in {"parameter", "value", "baseline"}.intersection(texts):
+            rows = zip(known, texts[name], strict=True)
+            texts[name] = [own.get("" if name == "parameter" else t, t) for own, t in rows]
     if "baseline" in texts:
         texts["baseline"] = [about.baselines.get(t, t) for t in texts["baseline"]]
     columns = []
@@ -178,9 +177,7 @@ def _of_rows(frame: pd.DataFrame, about: About) -> Layout:
         if "metric" in texts:
             columns.append(("metric", texts.pop("metric"), False))
     columns += [(labels.name(name), labels.column(name, frame[name]), False) for name in keys]
-    columns += [
-        (name, texts[name], name in rest and is_numeric_dtype(rest[name])) for name in texts
-    ]
+    columns += [(n, texts[n], n in rest and is_numeric_dtype(rest[n])) for n in texts]
     return Layout(
         header=[[Heading(label(about.headings.get(name, name))) for name, _, _ in columns]],
         body=[list(map(Cell.of, row)) for row in zip(*(c for _, c, _ in columns), strict=True)],
@@ -232,7 +229,7 @@ def _rounded(frame: pd.DataFrame) -> dict[str, list[str]]:
     if not estimates:
         return texts
     frame = frame.reset_index(drop=True)
-    centre = spread = frame[estimates[0]]
+    centre = spread = frame[estimates].astype(float).bfill(axis=1)[estimates[0]]
     if "ci_low" in frame and "ci_high" in frame:
         spread = (frame["ci_high"] - frame["ci_low"]) / 2
     places = pd.Series(0, frame.index)

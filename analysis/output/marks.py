@@ -8,13 +8,11 @@ import pandas as pd
 from scipy import special
 
 from analysis.inference import audit
-from analysis.inference.after_decide import shared_merit
-from analysis.inference.families import judge
-from analysis.inference.pairs import MOST_COMPARISONS, outcomes
+from analysis.inference.families import judge, outcomes, shared_merit
+from analysis.inference.pairs import MOST_COMPARISONS
 from analysis.schema import group_codes
 from analysis.selection.cells import Cells
 
-TOO_FEW = "There are too few seeds to test the gaps in {}."
 _WIDE, _HUGE = 2, 20  # Gaps, in standard deviations of a seed.
 
 
@@ -24,6 +22,7 @@ class Marks(NamedTuple):
     marks: list[str]
     test: str = ""  # The tests' name, if there were any.
     remarks: tuple[str, ...] = ()
+    too_few: bool = False  # There are several seeds, but too few to test any gap.
 
 
 def mark(cells: Cells, best_per: list[str], test: str | None) -> Marks:
@@ -73,15 +72,14 @@ def mark(cells: Cells, best_per: list[str], test: str | None) -> Marks:
                 any_differs = True
             elif b in leaders:
                 signs[a] = "tied" if tested and had_a_chance else "untested"
+    too_few = False
     if signs and not any_differs and "tied" not in signs.values():  # One sentence says it all.
-        signs = {}
-        if (cells.n > 1).any():  # Or the caption says already that there is one seed.
-            remarks.append(TOO_FEW.format(runs.labels.name(cells.metric)))
+        signs, too_few = {}, bool((cells.n > 1).any())
     for field in (field for field in fields if field[0] in leaders):
         for group in field[cells.failure_rate[field] == cells.failure_rate[field[0]]]:
             own = signs.get(group, "") if np.isfinite(merit[group]) else ""
             marks[group] = "best" if merit[group] == merit[field[0]] else own
-    return Marks(marks, name, tuple(dict.fromkeys(remarks)))
+    return Marks(marks, name, tuple(dict.fromkeys(remarks)), too_few)
 
 
 def _had_a_chance(

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from analysis.aggregates import Benchmark
+from analysis.across_datasets import Benchmark, rank_methods
 from analysis.inference.results import About
 from analysis.options import (
     Across,
@@ -21,7 +21,6 @@ from analysis.options import (
 from analysis.output import styles
 from analysis.output.canvas import Canvas
 from analysis.output.styles import COLOURS, GREY, noted
-from analysis.ranks import rank_methods
 from analysis.schema import Names
 from analysis.selection.choosing import choose_runs
 from analysis.selection.reading import Source
@@ -70,22 +69,16 @@ def plot_ranks(
     for place, method in enumerate(order):
         left = place < half
         depth, edge = top + (place if left else count - 1 - place), 1 if left else count
-        axes.plot(
-            [ranks[method]] * 2 + [edge], [0, depth, depth], color=GREY, lw=0.8, clip_on=False
-        )
-        text, side = (
-            f"{canvas.plain(names[method])} ({ranks[method]:.2f})",
-            "right" if left else "left",
-        )
+        corners = [ranks[method], ranks[method], edge], [0, depth, depth]
+        axes.plot(*corners, color=GREY, lw=0.8, clip_on=False)
+        text = f"{canvas.plain(names[method])} ({ranks[method]:.2f})"
+        side, offset = ("right", (-3, 0)) if left else ("left", (3, 0))
         font: Any = {"ha": side, "va": "center", "size": canvas.font - 1, "annotation_clip": False}
-        axes.annotate(
-            text, (edge, depth), (-3 if left else 3, 0), textcoords="offset points", **font
-        )
+        axes.annotate(text, (edge, depth), offset, textcoords="offset points", **font)
     for index, ends in enumerate(bars):
         span = ranks[order[list(ends)]] + np.array([-0.015, 0.015]) * (count - 1)
-        axes.plot(
-            span, [0.5 + 0.45 * index] * 2, color=COLOURS[0], lw=3, clip_on=False, gid="clique"
-        )
+        depths = [0.5 + 0.45 * index] * 2
+        axes.plot(span, depths, color=COLOURS[0], lw=3, clip_on=False, gid="clique")
     caption = [
         f"Mean rank by {runs.labels.name(benchmark.metric)} on {benchmark.datasets}; 1 is best.",
         f"Bars join methods that are not shown to differ ({about.test}).",

@@ -8,14 +8,14 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from analysis.errors import AnalysisError, listing, warn
+from analysis.errors import AnalysisError, blaming, listing, warn
 from analysis.inference.results import About
 from analysis.output.layout import Cell
 from analysis.output.rendering import Table
 from analysis.record.folder import Location
 from analysis.text import BLANK, Caption, as_float, describe, is_null, label, short_label
 from sweeper_common.csv_table import read_csv
-from sweeper_common.errors import InputError, nearest
+from sweeper_common.errors import nearest
 from sweeper_common.options import Option
 
 Source: TypeAlias = Location | pd.DataFrame
@@ -52,10 +52,8 @@ class Reference:
             name, (credit, entries) = Path(source).stem, _read(source, metrics)
         ours = {metric.casefold(): metric for metric in [*metrics, METHOD]}
         entries = entries.rename(columns=lambda column: ours.get(str(column).casefold(), column))
-        if entries.columns.has_duplicates:
-            raise AnalysisError(
-                f"{name} has {entries.columns[entries.columns.duplicated()][0]} twice"
-            )
+        if len(twice := entries.columns[entries.columns.duplicated()]):
+            raise AnalysisError(f"{name} has {twice[0]} twice")
         known = {name.casefold() for name in [*ours, *parameters]}
         for column in entries:
             if str(column).casefold() not in known and (near := nearest(column, parameters)):
@@ -126,9 +124,8 @@ def beside(
     if len(others):
         index = index.append(pd.Index([(n, *blanks) if blanks else n for n in others.index]))
     headers = pd.MultiIndex.from_tuples(headings, names=[*measured.columns.names, None])
-    both = Table(
-        list(zip(*columns, strict=True)), index.set_names(measured.index.names), headers, object
-    )
+    body = list(zip(*columns, strict=True))
+    both = Table(body, index.set_names(measured.index.names), headers, object)
     about = About.of(measured)
     name = about.labels.name(reference.name)
     credit = reference.credit and f"The {name} figures: {reference.credit}"
@@ -149,9 +146,7 @@ def _read(source: Location, metrics: Sequence[str]) -> tuple[str, pd.DataFrame]:
         raise AnalysisError(f"there is no file {source}; built in are {listing(shipped)}")
     if file.stat().st_size > MOST_BYTES:
         raise AnalysisError(f"{source} is over {MOST_BYTES // 10**6} MB")
-    try:
+    with blaming(source):
         table = read_csv(file.read_bytes(), metrics)
-    except InputError as error:
-        raise AnalysisError(f"{source}: {error}") from None
     credit = (line.strip('#",; ') for line in table.above if line.startswith(("#", '"#')))
     return " ".join(credit), table.cells.fillna("")

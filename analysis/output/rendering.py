@@ -36,13 +36,10 @@ def render(frame: pd.DataFrame, format: str = "terminal", *, label: str | None =
     A LaTeX table can be referred to by `label`. Raises `AnalysisError` for another format.
     """
     check_choice("format", format, [*_WRITERS, "latex", "csv"])
-    if format == "latex":
-        return latex.table(lay_out(frame), label)
-    return (
-        _csv(frame)
-        if format == "csv"
-        else _WRITERS[format](_spelled(lay_out(frame, format == "terminal")))
-    )
+    if format == "csv":
+        return _csv(frame)
+    layout = lay_out(frame, keep_names=format == "terminal")
+    return latex.table(layout, label) if format == "latex" else _WRITERS[format](_spelled(layout))
 
 
 def _spelled(layout: Layout) -> Layout:
@@ -93,9 +90,8 @@ def _terminal(layout: Layout) -> str:
     rows += [heading, ["─" * width for width in widths]]
     bold = "\x1b[1m%s\x1b[0m" if sys.stdout.isatty() and not os.environ.get("NO_COLOR") else "%s"
     for texts, cells in zip(body, layout.body, strict=True):
-        rows.append(
-            [bold % t if c.mark == "best" else t for t, c in zip(texts, cells, strict=True)]
-        )
+        marked = zip(texts, cells, strict=True)
+        rows.append([bold % text if cell.mark == "best" else text for text, cell in marked])
     lines = ["  ".join(row).rstrip() for row in rows]
     width = min(max(_room(widths) + 2, 72), shutil.get_terminal_size((100, 24)).columns)
     paragraphs = [layout.caption, layout.legend and f"*: {layout.legend}"]
@@ -130,11 +126,9 @@ def _markdown(layout: Layout) -> str:
     rows = [
         [_escape_markdown(", ".join(filter(None, parts))) for parts in zip(*levels, strict=True)],
         ["---:" if numeric else ":---" for numeric in layout.numeric],
-        *(
-            [c.decorated(_escape_markdown, "**%s**", "%s%s", "%s (%s)") for c in r]
-            for r in layout.body
-        ),
     ]
+    styles = "**%s**", "%s%s", "%s (%s)"
+    rows += ([cell.decorated(_escape_markdown, *styles) for cell in row] for row in layout.body)
     lines = [f"| {' | '.join(row)} |" for row in rows]
     caption = _escape_markdown(layout.full_caption)
     return "\n".join([*lines, "", caption]).rstrip()
@@ -145,20 +139,15 @@ def _html(layout: Layout) -> str:
         text = html.escape(entry.text)
         return f'<th colspan="{entry.span}" style="text-align:{align}">{text}</th>'
 
+    def datum(cell: Cell, align: str) -> str:
+        return f'<td style="text-align:{align}">{cell.decorated(html.escape, *styles)}</td>'
+
     aligns = ["right" if numeric else "left" for numeric in layout.numeric]
+    styles = ("<b>%s</b>", '%s<sup style="position:absolute">%s</sup>', "%s<br><small>%s</small>")
     head = [[heading(entry, "center") for entry in row] for row in layout.header[:-1]]
     head.append(list(map(heading, layout.header[-1], aligns)))
-    styles = ("<b>%s</b>", '%s<sup style="position:absolute">%s</sup>', "%s<br><small>%s</small>")
-    body = [
-        [
-            f'<td style="text-align:{align}">{cell.decorated(html.escape, *styles)}</td>'
-            for cell, align in zip(row, aligns, strict=True)
-        ]
-        for row in layout.body
-    ]
-    head_rows, body_rows = (
-        "\n".join(f"<tr>{''.join(r)}</tr>" for r in rows) for rows in (head, body)
-    )
+    head_rows = "\n".join(f"<tr>{''.join(row)}</tr>" for row in head)
+    body_rows = "\n".join(f"<tr>{''.join(map(datum, row, aligns))}</tr>" for row in layout.body)
     # The classes keep a notebook's MathJax away from labels with dollar signs.
     return (
         '<div class="result tex2jax_ignore mathjax_ignore"><table>\n'

@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 from analysis.errors import AnalysisError
 from analysis.inference.effects import Effects, axes_of, strata_of
 from analysis.output.curve_plots import plot_curves
-from analysis.output.parameter_plots import plot_heatmap, plot_parameter
-from analysis.output.plots import plot_seeds, plot_tradeoff
+from analysis.output.plots import plot_heatmap, plot_parameter, plot_seeds, plot_tradeoff
 from analysis.output.styles import COLOURS
 from analysis.record import is_test_metric
 from analysis.record.stages import STAGE
@@ -59,9 +58,8 @@ class Plots:
         choices = [a for a in by_size if not runs.frame[a].hasnans or runs.frame[a].nunique() > 2]
         choices += self.others
         if x := next(iter(choices), None):
-            lines = [axis for axis in self.lines if axis != x] or [
-                a for a in self.others if a != x
-            ][:1]
+            lines = [axis for axis in self.lines if axis != x]
+            lines = lines or [axis for axis in self.others if axis != x][:1]
             shown, panels = self._sliced([*lines, x])
             draw = partial(plot_parameter, shown, metric, x, lines, panels=panels, level=level)
             yield f"{name(metric)} against {name(x)}", self._on_one_scale(draw)
@@ -111,9 +109,7 @@ class Plots:
             notes=[note for note in runs.notes if not isinstance(note, StepNote)],
         )
         exported = curves.export()
-        if (
-            method := runs.method
-        ) and method in exported:  # It keeps its colour if it has no curve.
+        if (method := runs.method) in exported:  # A method keeps its colour if it has no curve.
             known = [*runs.methods, *exported[method].dropna().unique()]
             exported[method] = pd.Categorical(exported[method], list(dict.fromkeys(known)))
         panels = [name for name in panels if name in exported]

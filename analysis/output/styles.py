@@ -8,8 +8,8 @@ import pandas as pd
 from analysis.errors import AnalysisError
 from analysis.labels import Labels
 from analysis.run_table import RunTable
-from analysis.schema import group_codes
-from analysis.text import ARROWS, absence_note, is_null
+from analysis.schema import first_rows, group_codes
+from analysis.text import ARROWS, absence_note, extent, is_null
 
 MOST_LINES = 24
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -32,11 +32,11 @@ def lines(keys: pd.DataFrame, labels: Labels, dashed: bool = True) -> list[Line]
     Raises `AnalysisError` if there are too many to tell apart, with or without dashes.
     """
     by, codes = list(keys), group_codes(keys, list(keys))
-    check_size(len(set(codes)), MOST_LINES if dashed else len(COLOURS), "lines")
-    keys = keys.iloc[np.unique(codes, return_index=True)[1]]
+    check_size(len(set(codes)), limit := MOST_LINES if dashed else len(COLOURS), "lines")
+    keys = keys.iloc[first_rows(codes)]
     dashes, colours = group_codes(keys, by[:1]), group_codes(keys, by[1:])
     if not dashed or dashes.max() >= len(DASHES) or not 0 < colours.max() < len(COLOURS):
-        numbers, limit = np.arange(len(keys)), MOST_LINES if dashed else len(COLOURS)
+        numbers = np.arange(len(keys))
         if len(by) == 1 and keys[by[0]].dtype == "category":  # Its colours are alike in all plots.
             own = keys[by[0]].cat.codes.to_numpy()
             numbers = own if 0 <= own.min() <= own.max() < limit else numbers
@@ -44,16 +44,12 @@ def lines(keys: pd.DataFrame, labels: Labels, dashed: bool = True) -> list[Line]
         markers = numbers % 7  # They keep the lines apart in a grey print.
     else:
         markers = dashes
-    styles = [
-        {"color": COLOURS[colour], "linestyle": DASHES[dash], "marker": "os^DvPX"[marker]}
-        for colour, dash, marker in zip(colours, dashes, markers, strict=True)
-    ]
-    return [
-        Line(
-            np.flatnonzero(codes == line), name, styles[line] | {"markersize": 4, "linewidth": 1.3}
-        )
-        for line, name in enumerate(row_names(keys, labels))
-    ]
+    found = []
+    for line, name in enumerate(row_names(keys, labels)):
+        style = {"color": COLOURS[colours[line]], "linestyle": DASHES[dashes[line]]}
+        style |= {"marker": "os^DvPX"[markers[line]], "markersize": 4, "linewidth": 1.3}
+        found.append(Line(np.flatnonzero(codes == line), name, style))
+    return found
 
 
 def colour_of(runs: RunTable, method: Any) -> str:
@@ -84,7 +80,8 @@ def row_names(keys: pd.DataFrame, labels: Labels) -> list[str]:
         np.where(list(map(is_null, keys[name])), "", labels.column(name, keys[name], named=True))
         for name in keys
     ]
-    return [", ".join(filter(None, (part[row] for part in parts))) for row in range(len(keys))]
+    blank = ", ".join(f"{labels.name(name)}=null" for name in keys if keys[name].notna().any())
+    return [", ".join(filter(None, (p[row] for p in parts))) or blank for row in range(len(keys))]
 
 
 def bar_lengths(numbers: pd.DataFrame, centre: str = "mean") -> np.ndarray:
@@ -94,10 +91,9 @@ def bar_lengths(numbers: pd.DataFrame, centre: str = "mean") -> np.ndarray:
 
 def mean_caption(runs: RunTable, seeds: np.ndarray, what: str = "bars") -> str:
     """Return a sentence on the number of seeds, and on what the bars or bands are, if any."""
-    if not (counts := sorted(set(seeds[seeds > 0]))):
+    if not seeds.any():
         return "No run has completed."
-    n = f"{counts[0]} to {counts[-1]}" if counts[1:] else str(counts[0])
-    if n == "1" and runs.interval != "corrected":
+    if (n := extent(seeds[seeds > 0])) == "1" and runs.interval != "corrected":
         return "One seed, which gives no interval."
     return f"Mean over n = {n} seeds" + (f"; {what}: {runs.interval_name}." if what else ".")
 

@@ -11,20 +11,20 @@ import pandas as pd
 
 from analysis.errors import AnalysisError, check_choice, listing
 from analysis.inference.effects import axes_of, strata_of
+from analysis.inference.families import judge, outcomes
 from analysis.inference.pairs import TESTS, Pairs
 from analysis.inference.results import About, key_names
-from analysis.labels import joined
 from analysis.options import IntervalKind, Metrics, RunOptions, Test, assignments, command, several
-from analysis.output import ablations, references
+from analysis.output import references
 from analysis.output.layout import METRIC, Cell
-from analysis.output.marks import TOO_FEW, Marks, mark
+from analysis.output.marks import Marks, mark
 from analysis.output.rendering import Table
 from analysis.record.variants import VARIANT
 from analysis.run_table import RunTable, is_fold
-from analysis.schema import Names, group_codes, split_names
+from analysis.schema import Names, first_rows, group_codes, split_names
 from analysis.selection.cells import Cells, Groups
-from analysis.selection.choosing import choose_runs, read
-from analysis.selection.reading import Source
+from analysis.selection.choosing import choose_runs
+from analysis.selection.reading import Source, read_table
 from analysis.selection.shortlist import shortlist
 from analysis.summaries import estimates, unvarying
 from analysis.text import BLANK, Caption, decimals_for, number, plural
@@ -32,6 +32,15 @@ from sweeper_common.options import Option
 
 MOST_CELLS = 100_000
 OVERVIEW_ROWS = 32
+_AGAINST = Option(
+    "Add each row's difference from this one. Default: the first variant.", metavar="VALUE"
+)
+_OF_A_DIFFERENCE = {
+    "diff": "diff",
+    "diff_low": "ci_low",
+    "diff_high": "ci_high",
+    "p_holm": "p_holm",
+}
 
 
 @command("table", "A table for a paper: mean ± interval, with the best marked.")
@@ -41,12 +50,7 @@ def table(
     rows: Annotated[Names, several("Parameters down the side, or 'metric'.")] = None,
     cols: Annotated[Names, several("Parameters across the top, or 'metric'.")] = None,
     *,
-    baseline: Annotated[
-        Any,
-        Option(
-            "Add each row's difference from this one. Default: the first variant.", metavar="VALUE"
-        ),
-    ] = None,
+    baseline: Annotated[Any, _AGAINST] = None,
     interval: IntervalKind = "t",
     test: Test = "auto",
     digits: Annotated[int | None, Option("Decimal places.", minimum=0)] = None,
@@ -73,7 +77,7 @@ def table(
 
     Raises `AnalysisError` if a cell mixes configurations, or there are over 100,000 cells.
     """
-    source = read(source, metric, [rows, cols], options)
+    source = read_table(source, [rows, cols], metric, **options)
     placeholder = "metric" not in source.frame
 
     def keys_of(names: Names) -> Names:
@@ -148,11 +152,10 @@ def _ablation(runs: RunTable, down: list[str], across: list[str]) -> tuple[str, 
     """Return the key and the value of the baseline, if the rows are a sweep's variants."""
     if (first := runs.first_variant) is None or VARIANT not in down:
         return None
+    within = [key for key in down + across if key not in (VARIANT, METRIC)]
     try:
         with warnings.catch_warnings(action="ignore"):  # The table itself will warn.
-            Pairs(
-                runs, [VARIANT], [first], [k for k in down + across if k not in (VARIANT, METRIC)]
-            )
+            Pairs(runs, [VARIANT], [first], within)
     except AnalysisError:  # No row has one baseline, as when the first variant has its own axis.
         return None
     return VARIANT, first
@@ -194,39 +197,29 @@ def _build(
     counts = np.concatenate([cells.n for cells in all_cells])
     frequency = np.bincount(counts[counts > 0], minlength=1)
     usual_n = int(np.flatnonzero(frequency == frequency.max())[-1])
-    unmarked = Marks([""] * len(groups))
-    all_marks = [unmarked if against else mark(cells, best_per, test) for cells in all_cells]
-    entries = [
-        entry
-        for cells, marks in zip(all_cells, all_marks, strict=True)
-        for entry in _entries(cells, marks.marks, usual_n, digits)
-    ]
+    unmarked, has_best = Marks([""] * len(groups)), not (against or runs.is_unconfirmed)
+    all_marks = [mark(cells, best_per, test) if has_best else unmarked for cells in all_cells]
+    marked = zip(all_cells, all_marks, strict=True)
+    entries = [e for cells, marks in marked for e in _entries(cells, marks.marks, usual_n, digits)]
     body = np.empty(shape, object)
     body.fill(Cell.of(BLANK))
     for row, column, entry in zip(row_of, column_of, entries, strict=True):
         body[row, column] = entry
 
-    def index(keys: list[str], codes: np.ndarray) -> pd.Index:
-        return _index(places[keys].iloc[np.unique(codes, return_index=True)[1]])
-
-    built = Table(body, index(down, row_of), index(across, column_of), dtype=object)
+    index = _index(places[down].iloc[first_rows(row_of)])
+    built = Table(body, index, _index(places[across].iloc[first_rows(column_of)]), dtype=object)
     remarks = list(dict.fromkeys(remark for marks in all_marks for remark in marks.remarks))
-    sentences = {TOO_FEW.format(name): name for name in map(runs.labels.name, runs.metrics)}
-    if untested := [name for sentence, name in sentences.items() if sentence in remarks]:
-        remarks = [each for each in remarks if each not in sentences]
-        remarks.append(TOO_FEW.format(joined(untested)))
+    if untested := [m for m, marks in zip(runs.metrics, all_marks, strict=True) if marks.too_few]:
+        names = runs.labels.names(untested)
+        remarks.append(f"There are too few seeds to test the gaps in {names}.")
     legend = _legend(runs, best_per, all_marks) if any(each.mark for each in entries) else ""
     caption = _caption(all_cells, usual_n)
     if against:
-        found = ablations.Differences(groups, *against, test or "auto", digits)
+        found = _Differences(groups, *against, test or "auto", digits)
         built, legend = found.beside(built, row_of, column_of), found.legend
         caption, remarks = [*caption, found.caption], found.remarks
-    About(
-        Caption.of([*caption, *runs.notes, *remarks]),
-        runs.labels,
-        directions=runs.directions,
-        legend=legend,
-    ).attach(built)
+    text = Caption.of([*caption, *runs.notes, *remarks])
+    About(text, runs.labels, directions=runs.directions, legend=legend).attach(built)
     if reference is None:
         return built
     configurations = groups.configurations
@@ -257,11 +250,9 @@ def _entries(cells: Cells, marks: list[str], usual_n: int, digits: int | None) -
     entries = []
     for group, record in enumerate(records):
         n, decimals = record["n"], places[group]
-        text = number(record["mean"], decimals)
+        text, low, high = (number(record[name], decimals) for name in ("mean", "ci_low", "ci_high"))
         if cells.groups.runs.interval == "bootstrap" and not np.isnan(half_widths[group]):
-            text += (
-                f" [{number(record['ci_low'], decimals)}, {number(record['ci_high'], decimals)}]"
-            )
+            text += f" [{low}, {high}]"
         elif not np.isnan(half_widths[group]):
             text += f" ± {number(half_widths[group], decimals)}"
         notes = [f"n={n}" if n not in (0, usual_n) else "", cells.absences(group)]
@@ -273,11 +264,7 @@ def _caption(all_cells: list[Cells], usual_n: int) -> list[str]:
     runs, counts = all_cells[0].groups.runs, np.concatenate([cells.n for cells in all_cells])
     if not usual_n:
         return [f"No run has a value of {listing(runs.metrics)}."]
-    subject = "Mean"
-    if len(runs.metrics) == 1:
-        better = {1: " (higher is better)", -1: " (lower is better)", 0: ""}
-        subject = f"{runs.labels.name(runs.metrics[0])}{better[runs.sign(runs.metrics[0])]}: mean"
-        subject = subject.replace(") (", "; ")
+    subject = f"{runs.with_direction(runs.metrics[0])}: mean" if len(runs.metrics) == 1 else "Mean"
     has_interval = (counts > 1) | (runs.interval == "corrected")
     if has_interval.any():
         subject += f" {'with its' if runs.interval == 'bootstrap' else '±'} {runs.interval_name}"
@@ -301,3 +288,75 @@ def _legend(runs: RunTable, best_per: list[str], all_marks: list[Marks]) -> str:
     if any("untested" in marks.marks for marks in all_marks):
         legend += ". ‡: too few seeds to test"
     return f"{legend}."
+
+
+class _Differences:
+    """An ablation's differences from the baseline, in a column beside each column of means.
+
+    Each group is tested against the one that has the `baseline` for its `key`, as `compare` does.
+    Raises `AnalysisError` if there is no such group.
+    """
+
+    def __init__(
+        self, groups: Groups, key: str, baseline: Any, test: str, digits: int | None
+    ) -> None:
+        runs = groups.runs
+        pairs = Pairs(runs, [key], [baseline], [name for name in groups.keys if name != key])
+        first = pairs.groups.settings(pairs.pairs[0][1])[key]
+        name = runs.labels.column(key, [first], named=True)[0]
+        self.remarks: list[str] = []
+        self._entries = [Cell.of("")] * (len(groups) * len(runs.metrics))
+        tests, has_interval = [], False
+        for index, metric in enumerate(runs.metrics):
+            cells = Cells(pairs.groups, metric)
+            if tested := pairs.comparable(cells):
+                family = judge(cells, tested, test, runs.level)
+                own = groups.codes[pairs.groups.first[[group for group, _ in tested]]]
+                entries = _difference_entries(family.rows, runs.level, digits)
+                for group, entry in zip(own, entries, strict=True):
+                    self._entries[index * len(groups) + group] = entry
+                self.remarks += [each for each in family.caption if each not in self.remarks]
+                tests.append(family.name)
+                has_interval |= (family.rows["ci_high"] - family.rows["ci_low"]).notna().any()
+        self.caption = f"Δ: the difference from {name}, with its own interval."
+        each = ", metric by metric" if tests[1:] else ""
+        how = f"{'; '.join(dict.fromkeys(tests))}{each}"
+        self.legend = f"shown to differ from {name} ({how})."
+        if not any(entry.mark for entry in self._entries):
+            self.legend = ""
+            if has_interval:
+                self.remarks.insert(0, f"No difference is shown ({how}).")
+
+    def beside(self, table: Table, rows: np.ndarray, columns: np.ndarray) -> Table:
+        """Return a table with a column of differences after each of its own.
+
+        `rows` and `columns` give the place of each metric's groups in it.
+        """
+        body = np.empty((len(table), 2 * table.shape[1]), object)
+        body.fill(Cell.of(""))
+        body[:, ::2] = table.to_numpy(object)
+        for row, column, entry in zip(rows, 2 * columns, self._entries, strict=True):
+            body[row, column + 1] = Cell.of(entry.text, entry.mark, entry.note)
+            body[row, column].numbers |= entry.numbers or {}  # CSV has one line for both.
+        headings = table.columns.repeat(2).to_frame(index=False)
+        headings[""] = ["mean", "Δ"] * table.shape[1]
+        return Table(body, table.index, pd.MultiIndex.from_frame(headings), dtype=object)
+
+
+def _difference_entries(rows: pd.DataFrame, level: float, digits: int | None) -> list[Cell]:
+    """A difference that is shown is marked as "best", and so is bold."""
+    shown, is_lopsided = outcomes(rows, level)[1], "verdict" in rows
+    rows = rows.reindex(columns=[*_OF_A_DIFFERENCE.values(), "withheld"])
+    half_widths = ((rows["ci_high"] - rows["ci_low"]) / 2).to_numpy(float)
+    places = decimals_for(rows["diff"].to_numpy(float), half_widths)
+    entries = []
+    for index, row in enumerate(rows.to_dict("records")):
+        decimals = places[index] if digits is None else digits
+        text, low, high = (number(row[each], decimals) for each in ("diff", "ci_low", "ci_high"))
+        text = f"+{text}" if row["diff"] > 0 and text.strip("0.") else text
+        if not np.isnan(half := half_widths[index]):
+            text += f" [{low}, {high}]" if is_lopsided else f" ± {number(half, decimals)}"
+        note = "no test" if isinstance(row["withheld"], str) else ""
+        numbers = {name: row[column] for name, column in _OF_A_DIFFERENCE.items()}
+        entries.append(Cell.of(text, "best" if shown[index] else "", note, numbers))
+    return entries

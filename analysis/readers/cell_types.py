@@ -28,20 +28,14 @@ def typed(column: pd.Series, mark: str = ".") -> pd.Series:
         if len(column) > SAMPLE and (numbers := _plain_numbers(column)) is not None:
             return numbers
         codes, values = pd.factorize(column, use_na_sentinel=False)
-    written = (
-        pd.Series(values, name=column.name, dtype=csv_table.TEXT).str.strip().replace("", None)
-    )
-    distinct = _typed_values(written, mark)
+    written = pd.Series(values, name=column.name, dtype=csv_table.TEXT)
+    distinct = _typed_values(written.str.strip().replace("", None), mark)
     if distinct.dtype == csv_table.TEXT:
         is_number = csv_table.parse_numbers(distinct, ".").notna().to_numpy()
         is_word = ~(is_number | distinct.isna() | distinct.str.lower().isin(_NO_VALUE)).to_numpy()
-        if (
-            is_number.any()
-            and is_number[codes].sum() > 2 * len(words := column[is_word[codes]]) > 0
-        ):
-            warn(
-                f"{column.name} is read as text, because row {words.index[0]} has {words.iloc[0]!r}"
-            )
+        if is_number.any() and is_number[codes].sum() > 2 * is_word[codes].sum() > 0:
+            row, word = next(column[is_word[codes]].items())
+            warn(f"{column.name} is read as text, because row {row} has {word!r}")
     return pd.Series(distinct.array.take(codes), column.index, name=column.name)
 
 
@@ -67,13 +61,9 @@ def _typed_values(values: pd.Series, mark: str) -> pd.Series:
     if values.dropna().str.lower().isin(["true", "false"]).all() and values.count():
         return values.str.lower() == "true"
     numbers = _numbers(values, mark)
-    if not values[numbers.isna()].dropna().str.lower().isin(_NO_VALUE).all():
-        return values.mask(numbers.notna(), values.str.replace(mark, "."))
-    if (
-        not numbers.is_unique
-        and numbers.count()
-        and kind_of_name(str(values.name)) is not Kind.MEASURE
-    ):
+    would_merge = numbers.count() and not numbers.is_unique
+    is_label = would_merge and kind_of_name(str(values.name)) is not Kind.MEASURE
+    if is_label or not _are_gaps(values[numbers.isna()]):
         return values.mask(numbers.notna(), values.str.replace(mark, "."))
     if values.dropna().str.fullmatch(r"-?\d{1,18}").all() and values.count():
         if not values.hasnans:
@@ -81,6 +71,10 @@ def _typed_values(values: pd.Series, mark: str) -> pd.Series:
         if numbers.abs().max() > 2**53:
             return values.astype("Int64")
     return numbers
+
+
+def _are_gaps(cells: pd.Series) -> bool:
+    return bool(cells.dropna().str.lower().isin(_NO_VALUE).all())
 
 
 def _numbers(values: pd.Series, mark: str) -> pd.Series:
@@ -95,13 +89,12 @@ def settle_numbers(frame: pd.DataFrame, roles: dict[str, str]) -> pd.DataFrame:
     """Return the table with its metrics as numbers, and warn of doubtful values of parameters."""
     for name in frame.select_dtypes(["string", "object"]):
         if roles.get(name) == "parameter":
-            _warn_of_spellings(
-                pd.Series(frame[name].unique(), name=name, dtype=csv_table.TEXT).dropna()
-            )
+            values = pd.Series(frame[name].unique(), name=name, dtype=csv_table.TEXT)
+            _warn_of_spellings(values.dropna())
         elif roles.get(name) == "metric":
             cells = frame[name].astype(csv_table.TEXT).str.strip('"')
             numbers = _numbers(cells, ".")
-            if cells[numbers.isna()].dropna().str.lower().isin(_NO_VALUE).all():
+            if _are_gaps(cells[numbers.isna()]):
                 frame = frame.assign(**{name: numbers})
     return frame
 
@@ -116,5 +109,5 @@ def _warn_of_spellings(values: pd.Series) -> None:
             f"{name} spells {twice.iloc[0]!r} in more than one way, also as {first!r}; "
             "each is a value of its own"
         )
-    elif numbers.count() and len(words) and words.str.lower().isin(_NO_VALUE).all():
+    elif numbers.count() and len(words) and _are_gaps(words):
         warn(f"{name} has {words.iloc[0]!r} and other kinds of gap; each is a value of its own")

@@ -13,7 +13,7 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 
-from analysis.errors import AnalysisError
+from analysis.errors import AnalysisError, blaming
 from analysis.readers.tool_runs import flatten
 from sweeper_common.logs.text import json_value, text_of
 
@@ -74,10 +74,8 @@ def read_settings(path: Path) -> dict[str, Any]:
     values = json_value(_text(path)) if path.suffix == ".json" else read_yaml(path)
     if not isinstance(values, dict):
         raise AnalysisError(f"{path} holds no mapping of settings")
-    try:
+    with blaming(path):
         return flatten(values)
-    except AnalysisError as error:
-        raise AnalysisError(f"{path}: {error}") from None
 
 
 def may_hold_results(path: Path) -> bool:

@@ -9,6 +9,7 @@ import pandas as pd
 from analysis.errors import AnalysisError, warn
 from analysis.readers.tool_runs import flatten, from_records
 from analysis.schema import declaration, declare
+from sweeper_common.curves import is_loss
 from sweeper_common.logs.huggingface import printed_dict
 
 # A tool is recognised by all the names of one of its sets.
@@ -28,18 +29,16 @@ _W_AND_B_DICTS = ("config", "summary")
 
 
 def tool_of(names: Sequence[str]) -> str | None:
-    """Return the tool that exports a table with these columns, or None."""
+    """Return the tool that exports a table with these columns, or None.
+
+    In an export, a parameter and a metric can share a name.
+    """
     return next((tool for tool, signs in _SIGNS if signs <= set(names)), None)
-
-
-def may_repeat_names(header: Sequence[str]) -> bool:
-    """Return whether this is an export, in which a parameter and a metric can share a name."""
-    return tool_of(header) is not None
 
 
 def with_divergence(frame: pd.DataFrame, nans: dict[str, list[int]]) -> pd.DataFrame:
     """Mark the finished runs of an export as diverged where `nans` has their row for a loss."""
-    rows = [row for name in nans if "loss" in name.lower() for row in nans[name]]
+    rows = [row for name in nans if is_loss(name) for row in nans[name]]
     for name in {"State", "Status"} & set(frame) if rows and tool_of(list(frame)) else ():
         broken = frame.index.isin(rows) & frame[name].str.lower().isin(["finished"])
         frame = frame.assign(**{name: frame[name].mask(broken, "diverged")})
@@ -56,20 +55,21 @@ def with_known_roles(frame: pd.DataFrame) -> pd.DataFrame:
             "this is the export of a W&B chart; name its file, as W&B wrote it, as the source"
         )
     if all(name in frame and str(frame[name].iloc[0])[:1] == "{" for name in _W_AND_B_DICTS):
-        frame = declare(_unpacked(frame), tool="W&B")
-    elif tool := tool_of(list(frame)):
+        frame, tool = _unpacked(frame), "W&B"
+    else:
+        tool = tool_of(list(frame)) or declaration(frame).get("tool", "")
+    if tool:
         frame = declare(frame, tool=tool)
-    if declaration(frame).get("tool") and not {"state", "status"} & {c.lower() for c in frame}:
-        warn("the export has no column for the state, so crashed runs count as finished")
-    for name in [name for name in ("Created", "Start Time", "start_time") if name in frame][:1]:
-        if declaration(frame).get("tool"):
+        if not {"state", "status"} & {name.lower() for name in frame}:
+            warn("the export has no column for the state, so crashed runs count as finished")
+        for name in [name for name in ("Created", "Start Time", "start_time") if name in frame][:1]:
             started = pd.to_datetime(frame[name], errors="coerce", format="ISO8601", utc=True)
             frame = frame.iloc[started.reset_index(drop=True).sort_values(kind="stable").index]
     prefixes = _BY_PREFIX.items()
     known = {name: role for name in frame for role, prefix in prefixes if prefix.match(name)}
-    if declaration(frame).get("tool") != "Optuna":  # Only there does an underscore end a prefix.
+    if tool != "Optuna":  # Only there does an underscore end a prefix.
         known = {name: role for name, role in known.items() if re.match(r"[a-z]+[./]", name)}
-    if declaration(frame).get("tool") == "W&B":
+    if tool == "W&B":
         known["Agent"] = "record"
     return declare(frame, known=known | declaration(frame).get("known", {})) if known else frame
 

@@ -5,20 +5,18 @@ import io
 import json
 import warnings
 import zipfile
-from pathlib import Path
+from pathlib import PurePosixPath
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.fs
 
 from analysis import record
 from analysis.errors import AnalysisError, listing, unknown, warn
+from analysis.options import ReadOptions
 from analysis.readers.cell_types import typed
 from analysis.readers.csv_file import read_table
-from analysis.readers.options import Reading
-from analysis.readers.tool_runs import SQLITE, flatten, from_records
-from analysis.record.folder import download
+from analysis.readers.tool_runs import SQLITE, Place, flatten, from_records
 from analysis.schema import is_number
 from sweeper_common.csv_table import TEXT, decode
 from sweeper_common.errors import InputError
@@ -29,36 +27,30 @@ MOST_FILE_BYTES = 2**30
 MOST_SHEET_CELLS = 10_000_000
 
 
-def read_file(
-    filesystem: pyarrow.fs.FileSystem, info: pyarrow.fs.FileInfo, reading: Reading
-) -> pd.DataFrame:
+def read_file(place: Place, options: ReadOptions) -> pd.DataFrame:
     """Return the table in a file. Its index numbers the rows, as messages do.
 
     Raises `InputError` if the file is too large, damaged or of another kind.
     """
-    if info.size > MOST_FILE_BYTES:
+    if place.filesystem.get_file_info(place.path).size > MOST_FILE_BYTES:
         raise AnalysisError("the file is over 1 GiB; read what you need of it into a DataFrame")
-    if isinstance(filesystem, pyarrow.fs.LocalFileSystem):
-        with pa.OSFile(info.path) as file:
-            if file.read(4) == b"PAR1":  # Its bytes would take as much memory again as its table.
-                return _parquet(file, info.base_name)
-        data = Path(info.path).read_bytes()
-    else:
-        download(filesystem, info.path, buffer := io.BytesIO())
-        data = buffer.getvalue()
-    extension = info.extension.lower()
+    path = PurePosixPath(place.path)
+    if place.start.startswith(b"PAR1"):  # Its bytes would take as much memory again as its table.
+        with pa.OSFile(place.path) as file:
+            return _parquet(file, path.name)
+    data, extension = place.read_bytes(), path.suffix[1:].lower()
     if data.startswith(b"PAR1"):
-        return _parquet(data, info.base_name)
+        return _parquet(data, path.name)
     if data.startswith(SQLITE):
         raise AnalysisError(
             "this database is neither MLflow's nor Optuna's, or not on this machine"
         )
     if extension in ("xlsx", "xlsm"):
-        return _workbook(data, reading)
+        return _workbook(data, options)
     if extension in ("jsonl", "ndjson", "json"):
         return _json_lines(decode(data))
     if extension in ("csv", "tsv", "txt", ""):
-        return read_table(data, reading)
+        return read_table(data, options)
     raise AnalysisError(
         "it is not a Parquet file or a database, and not named .csv, .tsv, .txt, .jsonl or .xlsx"
     )
@@ -108,19 +100,19 @@ def _json_lines(text: str) -> pd.DataFrame:
     return frame.assign(**{name: typed(texts[name].astype(TEXT)) for name in texts})
 
 
-def _workbook(data: bytes, reading: Reading) -> pd.DataFrame:
+def _workbook(data: bytes, options: ReadOptions) -> pd.DataFrame:
     book = _open_workbook(data, data_only=True)
     sheets = {sheet.title: sheet for sheet in book.worksheets}
-    name = reading.options.get("sheet")
+    name = options.get("sheet")
     if name is None:
         shown = {k: sheet for k, sheet in sheets.items() if sheet.sheet_state == "visible"}
-        names = [k for k, sheet in shown.items() if len(shown) > 1 and _holds_runs(sheet, reading)]
+        names = [k for k, sheet in shown.items() if len(shown) > 1 and _holds_runs(sheet, options)]
         if len(names) > 1:
             raise AnalysisError(f"it has the sheets {listing(names)}; choose one with --sheet")
         name = (names or list(shown or sheets))[0]
     elif name not in sheets:
         raise unknown("sheet", name, sheets)
-    frame = read_table(_as_csv(sheets[name]), reading)
+    frame = read_table(_as_csv(sheets[name]), options)
     if frame.isna().any(axis=None):
         for row in _open_workbook(data, data_only=False)[name].iter_rows():
             for cell in row:
@@ -140,19 +132,17 @@ def _open_workbook(data: bytes, data_only: bool) -> Any:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             size = sum(member.file_size for member in archive.infolist())
         if size <= MOST_FILE_BYTES // 4:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # These are about styles and extensions.
+            with warnings.catch_warnings(action="ignore"):  # These are about styles and extensions.
                 return openpyxl.load_workbook(io.BytesIO(data), data_only=data_only)
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, OSError) as error:
         raise AnalysisError(f"it is damaged, encrypted or no Excel workbook: {error}") from None
     raise AnalysisError("the workbook unpacks to over 256 MiB; save the sheet as CSV")
 
 
-def _holds_runs(sheet: Any, reading: Reading) -> bool:
+def _holds_runs(sheet: Any, options: ReadOptions) -> bool:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            frame = read_table(_as_csv(sheet), reading)
+        with warnings.catch_warnings(action="ignore"):
+            frame = read_table(_as_csv(sheet), options)
     except InputError:  # A faulty table of some size is still a table.
         return sheet.max_row > 2 and sheet.max_column > 2
     return any(is_number(frame[name]) and frame[name].count() for name in frame)

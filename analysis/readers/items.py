@@ -1,5 +1,6 @@
 """Each run's scores on the single items of its test set, from its items.csv."""
 
+import itertools
 import math
 import os
 from dataclasses import dataclass
@@ -8,12 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from analysis.errors import AnalysisError, listing, warn
+from analysis.errors import AnalysisError, blaming, listing, warn
 from analysis.record import Sweep, is_sweep
 from analysis.record.folder import FILES
 from analysis.record.runs import SOURCE_PATH
 from analysis.stats import items
+from analysis.text import extent
 from sweeper_common import csv_table
 from sweeper_common.errors import InputError
 
@@ -60,9 +63,8 @@ class Items:
 
     def test_sets(self, rows: pd.DataFrame) -> np.ndarray:
         """Return a number for each run's test set, or NaN if it has no file."""
-        return np.array(
-            [run.test_set.number if run else math.nan for run in self._read(rows)], float
-        )
+        found = self._read(rows)
+        return np.array([run.test_set.number if run else math.nan for run in found], float)
 
     def parts(self, rows: pd.DataFrame, metric: str) -> tuple[np.ndarray, float]:
         """Return the mean `parts` of the rows under each label, and the degrees of freedom.
@@ -85,21 +87,17 @@ class Items:
     def explains(self, rows: pd.DataFrame, metric: str) -> bool:
         """Tell whether a metric is the mean of a score, in the first run that has a value."""
         try:
-            return len(first := rows[rows[metric].notna()][:1]) > 0 and bool(
-                self.parts(first.reset_index(drop=True), metric)
-            )
-        except (AnalysisError, ValueError):
+            first = rows[rows[metric].notna()][:1].reset_index(drop=True)
+            return len(first) > 0 and bool(self.parts(first, metric))
+        except ValueError:
             return False
 
     def description(self) -> str:
         """Return words such as "2,000 items in 57 clusters", for the files that have been read."""
-
-        def extent(counts: list[int]) -> str:
-            return " to ".join(f"{n:,}" for n in sorted({min(counts), max(counts)}))
-
         sizes = [len(each.clusters) for each in self._test_sets] or [0]
         clusters = [len(each.columns) for each in self._test_sets] or [0]
-        return f"{extent(sizes)} items" + (f" in {extent(clusters)} clusters") * (sizes != clusters)
+        clustered = f" in {extent(clusters)} clusters" if sizes != clusters else ""
+        return f"{extent(sizes)} items{clustered}"
 
     def _read(self, rows: pd.DataFrame) -> list[RunItems | None]:
         if "run_id" not in rows:
@@ -108,32 +106,24 @@ class Items:
         keys = list(rows[["run_id"]].assign(source=sources).itertuples(index=False, name=None))
         for run_id, source in (key for key in keys if key not in self._runs):
             path, data = _file_of(str(run_id), source)
-            try:
+            with blaming(path):
                 self._runs[run_id, source] = None if data is None else self._parsed(path, data)
-            except InputError as error:
-                raise AnalysisError(f"{path}: {error}") from None
         return [self._runs[key] for key in keys]
 
     def _parsed(self, path: str, data: bytes) -> RunItems:
         table = csv_table.read_csv(data, [ITEM])
-        cells = table.cells.rename(
-            columns=lambda n: n.lower() if n.lower() in (ITEM, CLUSTER) else n
-        )
-        names = cells[[ITEM, CLUSTER if CLUSTER in cells else ITEM]].set_axis(
-            [ITEM, CLUSTER], axis=1
-        )
+        own = {name: name.lower() for name in table.cells if name.lower() in (ITEM, CLUSTER)}
+        cells = table.cells.rename(columns=own)
+        names = pd.DataFrame({ITEM: cells[ITEM], CLUSTER: cells.get(CLUSTER, cells[ITEM])})
         if (blank := names.isna().any(axis=1)).any():
-            raise InputError(
-                f"row {blank.idxmax()} has a blank {names.loc[blank.idxmax()].isna().idxmax()}"
-            )
+            row = blank.idxmax()
+            raise InputError(f"row {row} has a blank {names.loc[row].isna().idxmax()}")
         csv_table.refuse_totals(names[[ITEM]])
-        order, test_set = self._test_set(
-            pa.table({n: pa.array(names[n], pa.large_string()) for n in names})
-        )
-        scores = cells.drop(columns=[ITEM, CLUSTER], errors="ignore")
-        mark = (
-            "." if table.delimiter == "," else csv_table.decimal_mark(scores, table.delimiter, warn)
-        )
+        texts = pa.table({name: pa.array(names[name], pa.large_string()) for name in names})
+        order, test_set = self._test_set(texts)
+        scores, mark = cells.drop(columns=[ITEM, CLUSTER], errors="ignore"), "."
+        if table.delimiter != ",":
+            mark = csv_table.decimal_mark(scores, table.delimiter, warn)
         means, parts = {}, {}
         for name, column in scores.items():
             if column.iloc[:1].str.lower().isin(_BOOLEANS).any():
@@ -141,18 +131,14 @@ class Items:
             if csv_table.parse_numbers(column.dropna()[:20], mark).notna().any():
                 values = csv_table.parse_numbers(column, mark).to_numpy()[order]
                 with np.errstate(invalid="ignore"):
-                    means[name] = float(values.mean())
-                    parts[name] = items.parts(
-                        values, test_set.clusters, len(test_set.columns)
-                    ).astype(np.float32)
+                    by_cluster = items.parts(values, test_set.clusters, len(test_set.columns))
+                    means[name], parts[name] = float(values.mean()), by_cluster.astype(np.float32)
         if not means:
             raise InputError(f"there is no column of numbers beside {ITEM}")
         return RunItems(path, test_set, means, parts)
 
     def _test_set(self, names: pa.Table) -> tuple[np.ndarray, TestSet]:
         """Return the order that sorts these items, and their test set."""
-        import pyarrow.compute as pc
-
         if self._last and self._last[0].equals(names):  # Most runs write their items in one order.
             return self._last[1:]
         order = pc.sort_indices(names, [(ITEM, "ascending"), (CLUSTER, "ascending")]).to_numpy()
@@ -165,9 +151,8 @@ class Items:
             self._clusters = pa.concat_arrays([self._clusters, encoded.dictionary]).unique()
             clusters = encoded.indices.to_numpy()
             columns = pc.index_in(encoded.dictionary, self._clusters).to_numpy()
-            test_set = TestSet(
-                len(self._test_sets), ordered, clusters, columns, items.freedom(clusters)
-            )
+            freedom = items.freedom(clusters)
+            test_set = TestSet(len(self._test_sets), ordered, clusters, columns, freedom)
             self._test_sets.append(test_set)
         self._last = names, order, test_set
         return order, test_set
@@ -191,12 +176,8 @@ def _parts_of(run: RunItems, metric: str, value: float) -> np.ndarray:
     That is the column of the same name, or else the only one that fits.
     """
     names = [metric] if metric in run.means else list(run.means)
-    fitting = [
-        (name, scale)
-        for name in names
-        for scale in (1, 100)
-        if _is_rounded(float(value), run.means[name] * scale)
-    ]
+    scaled = itertools.product(names, (1, 100))
+    fitting = [(n, scale) for n, scale in scaled if _is_rounded(float(value), run.means[n] * scale)]
     if len({name for name, _ in fitting}) == 1:
         return run.parts[fitting[0][0]] * fitting[0][1]
     if fitting:

@@ -1,40 +1,31 @@
 """Reading runs from any source: sweeps, other tools' stores and folders, tables and DataFrames."""
 
-import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeAlias, Unpack
+from typing import TypeAlias, Unpack
 
 import pandas as pd
 import pyarrow.fs
 
 from analysis import record
-from analysis.errors import AnalysisError, NoStepsError
+from analysis.errors import AnalysisError, NoStepsError, blaming
 from analysis.options import ReadOptions
 from analysis.readers import files, log_folders, merging, tool_runs, tools
 from analysis.readers.cell_types import settle_numbers
 from analysis.readers.note import report_roles
-from analysis.readers.options import Reading
-from analysis.readers.preparing import prepare, with_given_roles
+from analysis.readers.preparing import Reading, prepare, with_given_roles
 from analysis.readers.tool_runs import Found, Place
 from analysis.record import Sweep
 from analysis.record.folder import Location, canonical, locate
 from analysis.schema import Schema, declaration, declare, standard
 from analysis.schema.reruns import without_reruns
-from sweeper_common.errors import InputError
+from sweeper_common.options import keywords
 
 Source: TypeAlias = Location | pd.DataFrame
 
 
-class _Part(NamedTuple):
-    """What one source holds."""
-
-    name: str
-    found: Found
-    is_sweep: bool = False
-
-
+@keywords
 def load(source: Source, *more: Source, **options: Unpack[ReadOptions]) -> pd.DataFrame:
     """Return one row per run, from any number of paths, URIs and DataFrames.
 
@@ -46,6 +37,7 @@ def load(source: Source, *more: Source, **options: Unpack[ReadOptions]) -> pd.Da
     return _runs(_read((source, *more), reading, curves=False), reading)
 
 
+@keywords
 def load_history(source: Source, *more: Source, **options: Unpack[ReadOptions]) -> pd.DataFrame:
     """Return one row per run and `step`, with the run's parameters, seed and status.
 
@@ -54,10 +46,10 @@ def load_history(source: Source, *more: Source, **options: Unpack[ReadOptions]) 
     reading = Reading(options)
     parts = _read((source, *more), reading, curves=True)
     frames = [_history([part], reading) for part in parts if part.is_sweep]
-    if tools := [part for part in parts if part.found.history and not part.is_sweep]:
+    if tools := [part for part in parts if part.history and not part.is_sweep]:
         frames.append(_history(tools, reading))
-    if tables := [part for part in parts if not part.found.history]:
-        if any("step" not in part.found.runs for part in tables):
+    if tables := [part for part in parts if not part.history]:
+        if any("step" not in part.runs for part in tables):
             raise NoStepsError(
                 "a table of learning curves needs a 'step' column; for --take, --x names another"
             )
@@ -66,14 +58,14 @@ def load_history(source: Source, *more: Source, **options: Unpack[ReadOptions]) 
 
 
 def _runs(
-    parts: list[_Part], reading: Reading, identity: Sequence[str] = ("run_id",)
+    parts: list[Found], reading: Reading, identity: Sequence[str] = ("run_id",)
 ) -> pd.DataFrame:
     """Join the sources, settle the roles of their columns, and leave one row for each run."""
-    frames, options = [part.found.runs for part in parts], reading.options
+    frames, options = [part.runs for part in parts], reading.options
     if len(parts) == 1 and parts[0].is_sweep:
         return frames[0]
     is_new = any(not {"roles", "guessed"} & set(declaration(each)) for each in frames)
-    frame = merging.merge(frames, list(identity), _short_names([part.name for part in parts]))
+    frame = merging.merge(frames, list(identity), _short_names([part.path for part in parts]))
     if parts[1:]:
         frame = standard.tidy(with_given_roles(frame, reading))
     if all(declaration(each).get("roles") for each in frames):
@@ -94,17 +86,17 @@ def _runs(
         report_roles(frame, roles)
     if not distinct:
         frame = without_reruns(frame, roles, options.get("reruns"))
-    if all(part.found.history for part in parts) and not about.get("roles"):
+    if all(part.history for part in parts) and not about.get("roles"):
         Schema.of(frame)  # It refuses a role that is unclear.
         final = {name: "state" if role == "bookkeeping" else role for name, role in roles.items()}
         declare(frame, roles=final | {"run_id": "key", "seed": "key"})
     return frame
 
 
-def _history(parts: list[_Part], reading: Reading) -> pd.DataFrame:
+def _history(parts: list[Found], reading: Reading) -> pd.DataFrame:
     results = _runs(parts, reading)
     histories, seen = [], set[str]()
-    for steps in (part.found.history() for part in parts if part.found.history):
+    for steps in (part.history() for part in parts if part.history):
         histories.append(steps[~steps["run_id"].isin(seen)] if seen else steps)  # Each counts once.
         seen.update(steps["run_id"].unique() if parts[1:] else ())
     history = pd.concat(histories)
@@ -116,9 +108,8 @@ def _history(parts: list[_Part], reading: Reading) -> pd.DataFrame:
     runs = results[["run_id", *parameters, *state]]
     joined = runs.merge(history[["run_id", "step", *metrics]], on="run_id")
     roles = {name: about["roles"].get(name, "state") for name in runs} | {"step": "key"}
-    roles |= {
-        name: "state" if about["roles"].get(name) == "state" else "metric" for name in metrics
-    }
+    states = [name for name in metrics if about["roles"].get(name) == "state"]
+    roles |= dict.fromkeys(metrics, "metric") | dict.fromkeys(states, "state")
     joined.attrs = {"sweeper": about | {"roles": roles}}
     return joined
 
@@ -135,11 +126,11 @@ def _short_names(paths: list[str]) -> list[str]:
     return ["/".join(each[shared:]) for each in parts]
 
 
-def _read(sources: Sequence[Source], reading: Reading, curves: bool) -> list[_Part]:
+def _read(sources: Sequence[Source], reading: Reading, curves: bool) -> list[Found]:
     parts, logs, seen = [], [], set()
     for source in sources:
         if isinstance(source, pd.DataFrame):
-            parts.append(_Part("", Found(prepare(source, reading))))
+            parts.append(Found(prepare(source, reading)))
             continue
         location = canonical(os.fspath(source).removeprefix("sqlite:///"))
         if location in seen:
@@ -152,34 +143,31 @@ def _read(sources: Sequence[Source], reading: Reading, curves: bool) -> list[_Pa
         elif info.type == pyarrow.fs.FileType.NotFound:
             raise AnalysisError(f"there is no file or folder {source}")
         else:
-            with _blaming(f"{source}: "):
-                found = _other(filesystem, info, reading, curves)
+            with blaming(source):
+                found = _other(Place(filesystem, info.path, info.is_file), reading, curves)
             if found:
-                parts.append(_Part(location, found))
+                parts.append(found._replace(path=location))
             else:
                 logs.append(Path(path))
     if logs:  # These are read together, because their paths tell the runs apart.
-        with _blaming(""):
+        with blaming(None):
             found = tool_runs.collect(log_folders.read(logs), curves)
-        parts.append(_Part(str(logs[0]), found._replace(runs=prepare(found.runs, reading))))
+        parts.append(found._replace(runs=prepare(found.runs, reading), path=str(logs[0])))
     reading.check_names([merging.SOURCE] if parts[1:] else [])
     return parts
 
 
-def _sweep(location: str, reading: Reading, curves: bool) -> _Part:
+def _sweep(location: str, reading: Reading, curves: bool) -> Found:
     # History first: a run that finishes in between is then in the results too.
     history = Sweep(location).history_frame() if curves else pd.DataFrame()
     runs = Sweep(location).results_frame()
     if any(value for option, value in reading.options.items() if option != "quiet"):
         runs = prepare(runs, reading)
-    return _Part(location, Found(runs, lambda: history), is_sweep=True)
+    return Found(runs, lambda: history, location, is_sweep=True)
 
 
-def _other(
-    filesystem: pyarrow.fs.FileSystem, info: pyarrow.fs.FileInfo, reading: Reading, curves: bool
-) -> Found | None:
+def _other(place: Place, reading: Reading, curves: bool) -> Found | None:
     """Read a source that is no sweep folder. Return None if it is one for `log_folders`."""
-    place = Place(filesystem, info.path, info.is_file)
     if store := tools.read(place):
         found = tool_runs.collect(store, curves)
         return found._replace(runs=prepare(found.runs, reading))
@@ -190,12 +178,4 @@ def _other(
             "it is neither a sweep folder nor a Ray Tune experiment; copy other folders to this "
             "machine first"
         )
-    return Found(prepare(files.read_file(filesystem, info, reading), reading, from_file=True))
-
-
-@contextlib.contextmanager
-def _blaming(start: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise AnalysisError(f"{start}{error}") from None
+    return Found(prepare(files.read_file(place, reading.options), reading, from_file=True))

@@ -70,9 +70,8 @@ def settings_in_name(name: str) -> tuple[dict[str, Any], str]:
     """Return what a path or a name says, as `lr=0.1` and `seed_3` do, and what is left of it."""
     seed = min(_SEED.finditer(name), key=lambda found: found[0][0] == "_", default=None)
     # Beside the run's seed, `data_seed=3` is a setting like any other.
-    rest = _SEED.sub(
-        lambda m: m[0] if "=" in m[0] and seed and m.span() != seed.span() else "", name
-    )
+    own = seed and seed.span()
+    rest = _SEED.sub(lambda m: m[0] if "=" in m[0] and m.span() != own else "", name)
     named = {key: _value(value) for key, value in _SETTING.findall(rest)}
     if seed:
         named["seed"] = int(seed[1] or seed[2])

@@ -1,14 +1,58 @@
 """Applying the user's options to one source, and refusing a table whose empty cells are unclear."""
 
+from typing import Any
+
 import pandas as pd
 
-from analysis.errors import AnalysisError
+from analysis.errors import AnalysisError, check_choice, listing
+from analysis.options import ReadOptions
 from analysis.readers import exports, wide
-from analysis.readers.options import Reading
-from analysis.schema import declaration, declare, group_codes, is_number, standard
+from analysis.schema import (
+    completed,
+    declaration,
+    declare,
+    find_columns,
+    group_codes,
+    is_number,
+    present_columns,
+    reruns,
+    split_names,
+    standard,
+)
 from analysis.schema.guessing import guess_roles
 from analysis.text import label
 from sweeper_common import csv_table
+
+_OF_COLUMNS = ("seed_column", "as_parameter", "as_metric", "ignore", "fill_down")
+
+
+class Reading:
+    """The options of one call. A column that they name need only be in one of its sources.
+
+    Raises `AnalysisError` for a bad value.
+    """
+
+    def __init__(self, options: ReadOptions) -> None:
+        if choice := options.get("reruns"):
+            check_choice("choice of reruns", choice, reruns.CHOICES)
+        self.options = options
+        self._seen: dict[str, None] = {}
+
+    def columns(self, frame: pd.DataFrame, option: str) -> list[str]:
+        """Return the columns that an option names and this table has."""
+        self._seen |= dict.fromkeys(frame.columns)
+        return present_columns(frame, self._names(option))
+
+    def check_names(self, more: list[str]) -> None:
+        """Raise `AnalysisError` if an option names a column that is in no table, nor in `more`."""
+        everything = pd.DataFrame(columns=list(self._seen | dict.fromkeys(more)))
+        find_columns(everything, [name for option in _OF_COLUMNS for name in self._names(option)])
+        if both := set(self._names("as_parameter")) & set(self._names("as_metric")):
+            raise AnalysisError(f"{listing(both)} cannot be both a parameter and a metric")
+
+    def _names(self, option: str) -> list[str]:
+        given: Any = self.options.get(option)
+        return split_names(given, self._seen)
 
 
 def prepare(frame: pd.DataFrame, reading: Reading, from_file: bool = False) -> pd.DataFrame:
@@ -71,17 +115,15 @@ def _refuse_odd_seeds(frame: pd.DataFrame, rows: pd.Index) -> None:
     if not is_number(seeds):
         numeric = csv_table.parse_numbers(seeds.astype(csv_table.TEXT), ".").notna()
         if numeric.any() and name == "seed" and len(words := seeds[~numeric].dropna()):
-            raise AnalysisError(
-                f"row {rows[words.index[0]]} has {label(words.iloc[0])!r} for a seed"
-            )
+            row, word = rows[words.index[0]], words.iloc[0]
+            raise AnalysisError(f"row {row} has {label(word)!r} for a seed")
     if not seeds.hasnans or not seeds.count():
         return
     roles = guess_roles(frame)
     groups = group_codes(frame, [column for column, role in roles.items() if role == "parameter"])
     odd = seeds.isna() & seeds.notna().groupby(groups).transform("any")
     odd &= frame[[column for column, role in roles.items() if role == "metric"]].notna().any(axis=1)
-    if "status" in frame:
-        odd &= frame["status"] == "completed"
+    odd &= completed(frame)
     if odd.any():
         raise AnalysisError(
             f"row {rows[odd.argmax()]} has '' for a seed, unlike others of its configuration. Fill "

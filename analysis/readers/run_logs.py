@@ -102,10 +102,8 @@ def logged_run(run_id: str, own: Sequence[Log]) -> ToolRun:
     elif curves.has_diverged(metrics, first_values(row for log in own for row in log.rows)):
         status = "diverged"
     warn_of_damage(whole)
-    settings = flatten(whole.settings)
-    return ToolRun(
-        run_id, settings, metrics, status, lambda: history(own), state, started=whole.started
-    )
+    run = ToolRun(run_id, flatten(whole.settings), metrics, status, lambda: history(own), state)
+    return replace(run, started=whole.started)
 
 
 def first_values(rows: Iterable[curves.Row]) -> curves.Row:

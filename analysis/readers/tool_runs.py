@@ -1,8 +1,8 @@
 """The runs that another tool has stored, in the one form that all their readers return."""
 
 import functools
+import io
 import itertools
-import sqlite3
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.fs
 
 from analysis.errors import AnalysisError, listing, warn
 from analysis.readers.cell_types import typed
 from analysis.record import RESERVED_NAMES, columns
+from analysis.record.folder import download
 from analysis.schema import declare, group_codes
 from analysis.text import plural
 from sweeper_common import csv_table, curves
@@ -46,13 +48,19 @@ class Place:
         with self.local.open("rb") as file:
             return file.read(4096)
 
+    def read_bytes(self) -> bytes:
+        """Return a file's content. Raises `OSError`."""
+        if self.local:
+            return self.local.read_bytes()
+        download(self.filesystem, self.path, buffer := io.BytesIO())
+        return buffer.getvalue()
+
     def tables(self) -> set[str]:
-        """Return the tables of an SQLite database. Raises `AnalysisError` if it is damaged."""
-        try:
-            with mlflow.connect(Path(self.path)) as database:
-                return {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
-        except sqlite3.Error as error:
-            raise AnalysisError(f"the database cannot be read: {error}") from None
+        """Return the tables of an SQLite database, or none for anything else."""
+        if not self.start.startswith(SQLITE):
+            return set()
+        with mlflow.connect(Path(self.path)) as database:
+            return {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
 
 
 @dataclass
@@ -86,6 +94,8 @@ class Found(NamedTuple):
 
     runs: pd.DataFrame
     history: Callable[[], pd.DataFrame] | None = None
+    path: str = ""
+    is_sweep: bool = False
 
 
 def collect(store: Store, with_history: bool) -> Found:
@@ -126,9 +136,8 @@ def collect(store: Store, with_history: bool) -> Found:
             known |= {k: role for k in values if role != "detail" or k not in known}
         known |= dict.fromkeys(run.state, "bookkeeping")
         rows.append(row | prefixed(run.others, "other", taken - {"seed"}))
-    known |= {
-        name: "bookkeeping" for name in known if known[name] == "metric" and curves.is_counter(name)
-    }
+    counters = [name for name in known if known[name] == "metric" and curves.is_counter(name)]
+    known |= dict.fromkeys(counters, "bookkeeping")
     frame = from_records(rows)
     for name in (name for name in known if store.settings_are_text and known[name] == "setting"):
         frame[name] = typed(frame[name].astype(csv_table.TEXT).replace("", pd.NA))
@@ -153,8 +162,6 @@ def steps_of(history: Sequence[Row]) -> list[Any]:
 
 
 def _steps(run: ToolRun, history: list[Row]) -> pa.Table:
-    import pyarrow.compute as pc
-
     table = columns.from_metrics(history)
     if (clock := table.pop(WALL_TIME, None)) is not None and SECONDS not in table:
         table[SECONDS] = pc.subtract(clock, run.started or pc.min(clock))
@@ -180,38 +187,27 @@ def with_short_runs_missing(
     short = is_unsure & (steps < 0.99 * longest)  # Episodes end a little before a budget does.
     fixed_length = longest.map(steps.value_counts()) > 1
     unfinished = short & (fixed_length | (~is_unsure & steps.notna()).any())
-    if "planned_steps" in frame:
-        midway = steps < 0.99 * frame["planned_steps"].astype(float)
-        if midway.any():
-            warn(
-                f"{plural(midway.sum(), 'log')} ended before the run's planned steps "
-                f"({listing(frame['run_id'][midway], 2)}) and counted as missing; to take the "
-                "values so far, add --keep-short"
-            )
-        frame = frame.assign(status=frame["status"].mask(midway, "missing"))
-        short, unfinished = short & ~midway, unfinished & ~midway
-    for rows, outcome in (
-        (unfinished, "counted as missing; if that was early stopping, add --keep-short"),
-        (short & ~unfinished, "counted as finished; if not, filter on steps with --where"),
+    midway = steps < 0.99 * frame.get("planned_steps", steps).astype(float)
+    planned, fellows = "the run's planned steps", "others of the same configuration"
+    for rows, before, outcome in (
+        (midway, planned, "missing; to take the values so far, add --keep-short"),
+        (unfinished & ~midway, fellows, "missing; if that was early stopping, add --keep-short"),
+        (short & ~unfinished & ~midway, fellows, "finished; if not, filter on steps with --where"),
     ):
         if rows.any():
-            warn(
-                f"{plural(rows.sum(), 'log')} ended before others of the same configuration "
-                f"({listing(frame['run_id'][rows], 2)}) and {outcome}"
-            )
-    return frame.assign(status=frame["status"].mask(unfinished, "missing"))
+            logs, names = plural(rows.sum(), "log"), listing(frame["run_id"][rows], 2)
+            warn(f"{logs} ended before {before} ({names}) and counted as {outcome}")
+    return frame.assign(status=frame["status"].mask(unfinished | midway, "missing"))
 
 
 def from_records(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
     """Return a column for each name that any row has. Values such as 1 and "1" stay apart."""
-    names = dict.fromkeys(name for row in rows for name in row)
     table = {}
-    for name in names:
+    for name in dict.fromkeys(name for row in rows for name in row):
         values = [row.get(name) for row in rows]
         numeric = all(type(value) in (int, float) or value is None for value in values)
-        table[columns.printable(name)] = (columns.column if numeric else columns.parameter_column)(
-            values
-        )
+        as_column = columns.column if numeric else columns.parameter_column
+        table[columns.printable(name)] = as_column(values)
     return columns.to_frame(pa.table(table))
 
 
@@ -220,12 +216,10 @@ def flatten(mapping: Mapping[Any, Any], separator: str = ".") -> dict[str, Any]:
 
     Raises `AnalysisError` past `MOST_VALUES` values or `MOST_DEPTH` levels.
     """
-    visited = 0
+    visits = itertools.count(1)
 
     def plain(value: Any, depth: int) -> Any:
-        nonlocal visited
-        visited += 1
-        if visited > MOST_VALUES or depth > MOST_DEPTH:
+        if next(visits) > MOST_VALUES or depth > MOST_DEPTH:
             raise AnalysisError(f"a run has over {MOST_VALUES:,} values or {MOST_DEPTH} levels")
         if isinstance(value, Mapping):
             return {str(key): plain(item, depth + 1) for key, item in value.items()}

@@ -48,17 +48,11 @@ def as_long(
                 "--wide NAME if they are the values of a parameter"
             )
         return _melted(frame, {c: (VALUE, c) for c in digits}, name or "seed", nans)
-    if name is None and not (known or seeded) and could_be_methods(frame):
-        name = "method"
-    if (
-        name is None
-        and seed_column
-        and not known
-        and could_be_methods(frame.drop(columns=seed_column))
-    ):
-        name = "method"
     if name is None:
-        return frame
+        scores = frame.drop(columns=seed_column or [])
+        if known or (seeded and not seed_column) or not could_be_methods(scores):
+            return frame
+        name = "method"
     chosen = [c for c in numbers if c in known] or [
         c for c in numbers if c != seed_column and not _labels_rows(frame, c)
     ]
@@ -72,12 +66,8 @@ def could_be_methods(frame: pd.DataFrame) -> bool:
     labels = [c for c in frame if c in ("seed", "index") or plain_name(c) in _ROW_LABELS]
     others = [c for c in frame if c not in labels and not _SUMMARY.fullmatch(c)]
     others = [c for c in others if holds_numbers(frame[c]) or kind_of_name(c) is not Kind.RECORD]
-    return len(others) > 1 and all(
-        holds_numbers(frame[c])
-        and kind_of_name(c) is not Kind.MEASURE
-        and not _labels_rows(frame, c)
-        for c in others
-    )
+    is_numeric = all(holds_numbers(frame[c]) and not _labels_rows(frame, c) for c in others)
+    return len(others) > 1 and is_numeric and Kind.MEASURE not in map(kind_of_name, others)
 
 
 def _labels_rows(frame: pd.DataFrame, name: str) -> bool:
@@ -114,28 +104,18 @@ def _melted(
     long = pd.concat(parts)
     long[name] = typed(long[name].astype(csv_table.TEXT))
     if "status" not in long:
-        diverged = [
-            rows.index.isin([row for c in columns.values() for row in nans.get(c, ())])
-            for columns in columns_of.values()
-        ]
-        has_value = long[metrics].notna().any(axis=1).to_numpy() | np.concatenate(diverged)
-        long["status"] = np.where(has_value, "completed", "missing")
-        long["status"] = long["status"].mask(np.concatenate(diverged), "diverged")
+        nan_rows = [[r for c in v.values() for r in nans.get(c, ())] for v in columns_of.values()]
+        diverged = np.concatenate([rows.index.isin(own) for own in nan_rows])
+        has_value = long[metrics].notna().any(axis=1)
+        long["status"] = np.select([diverged, has_value], ["diverged", "completed"], "missing")
     known = dict.fromkeys(metrics, "metric")
     known |= {} if name == "seed" or name in vocabulary.REPEAT_NAMES else {name: "parameter"}
     known |= {c: "setting" for c in labels if kind_of_name(c) is not Kind.RECORD}
     # Rows that have only names are datasets, unless the columns are.
-    if labels[:1] == frame.columns[:1].tolist() and (
-        labels[0] == "index" or labels[0].endswith(":")
-    ):
-        new = (
-            "method"
-            if name in vocabulary.DATASET_NAMES
-            else "dataset"
-            if name == "method"
-            else "name"
-        )
-        if new not in long and labels[0] != new:
-            long, known = long.rename(columns={labels[0]: new}), known | {new: "parameter"}
+    if (first := frame.columns[0]) in labels and (first == "index" or first.endswith(":")):
+        new = "dataset" if name == "method" else "name"
+        new = "method" if name in vocabulary.DATASET_NAMES else new
+        if new not in long:
+            long, known = long.rename(columns={first: new}), known | {new: "parameter"}
     known = declaration(frame).get("known", {}) | known
     return declare(long, known=known, wide=f"{listing(places, 4)} are values of {name}")

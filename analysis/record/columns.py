@@ -1,7 +1,7 @@
 """One type per column, whatever values the runs gave and in whichever order they came."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -46,10 +46,10 @@ def parameter_column(values: Sequence[Any]) -> pa.Array:
     return pa.array([_json(v) if len(written[cell]) > 1 else _text(v) for v, cell in pairs])
 
 
-def from_rows(rows: Sequence[Row]) -> pa.Table:
-    """Make a table with a `column` for each name that any row has."""
-    names = dict.fromkeys(name for row in rows for name in row)
-    return pa.table({printable(name): column([row.get(name) for row in rows]) for name in names})
+def from_parameters(configs: Sequence[Row]) -> dict[str, pa.Array]:
+    """Make a `parameter_column` for each name that any configuration has."""
+    names = dict.fromkeys(name for config in configs for name in config)
+    return {printable(name): parameter_column([c.get(name) for c in configs]) for name in names}
 
 
 def from_metrics(rows: Sequence[Row]) -> dict[str, pa.Array]:
@@ -115,6 +115,11 @@ def stack(tables: Sequence[pa.Table]) -> pa.Table:
     """Put tables one under another."""
     schema = common_schema(table.schema for table in tables)
     return pa.concat_tables(cast_to(table, schema) for table in tables)
+
+
+def rows_of(table: pa.Table, *names: str) -> Iterator[tuple[Any, ...]]:
+    """Return each row's values in these columns."""
+    return zip(*(table[name].to_pylist() for name in names), strict=True)
 
 
 def to_frame(table: pa.Table, rows: int | None = None) -> "pd.DataFrame":

@@ -35,6 +35,7 @@ CHECKPOINTS = "checkpoints"
 WEIGHTS = "weights"
 PICTURES = "pictures"
 LOGS = "logs"
+DRIVER_LOGS = "driver_logs"
 SEARCHES = "searches"
 FILES = "files"
 CODE = "code"
@@ -49,6 +50,11 @@ PER_RUN = (WEIGHTS, PICTURES, CHECKPOINTS, LOGS, RUNS)
 _BYTES_AT_A_TIME = 256 * 2**20
 _REREAD_SECONDS = 5.0
 _MISSING = (FileNotFoundError, NotADirectoryError)
+_SETTINGS = {
+    "s3": {"allow_delayed_open": "true"},  # A small object is written with one request, not three.
+    "gs": {"retry_limit_seconds": "6"},  # Google's client would go on trying for 15 minutes.
+    "gcs": {"retry_limit_seconds": "6"},
+}
 
 
 class RecordError(InputError):
@@ -87,14 +93,18 @@ def canonical(location: Location) -> str:
     return parts._replace(path=path, query=urlencode(query, safe=":/")).geturl()
 
 
-def locate(location: Location) -> tuple[pyarrow.fs.FileSystem, str]:
-    """Return the file system that holds a path or URI, and the path in it. Raises `RecordError`."""
+def locate(location: Location, region: str | None = None) -> tuple[pyarrow.fs.FileSystem, str]:
+    """Return the file system that holds a path or URI, and the path in it. Raises `RecordError`.
+
+    Without its `region`, a bucket on AWS is asked for that, which may raise `OSError`.
+    """
     text = canonical(location)
     if "://" not in text:
         return pyarrow.fs.LocalFileSystem(), text
-    uri = text
-    if text.startswith("s3://"):  # A small object is then written with one request, not three.
-        uri += f"{'&' if '?' in text else '?'}allow_delayed_open=true"
+    parts = urlsplit(text)
+    settings = _SETTINGS.get(parts.scheme, {}) | ({"region": region} if region else {})
+    settings = {name: value for name, value in settings.items() if f"{name}=" not in parts.query}
+    uri = text + (f"{'&' if parts.query else '?'}{urlencode(settings)}" if settings else "")
     try:
         filesystem, path = pyarrow.fs.FileSystem.from_uri(uri)
     except pyarrow.ArrowInvalid as error:
@@ -141,21 +151,36 @@ class Folder:
     def __init__(self, location: Location) -> None:
         self.location = canonical(location)
         self.local = None if "://" in self.location else Path(self.location)
-        self._filesystem, self._root = locate(self.location)
+        self._region: str | None = None
+        self._place = None if self.location.startswith("s3://") else locate(self.location)
 
     def __str__(self) -> str:
         return self.location
 
-    def __reduce__(self) -> tuple[type, tuple[str]]:
+    def __reduce__(self) -> tuple[type, tuple[str], dict[str, str | None]]:
         # A pickled file system would carry this machine's credentials to other nodes.
-        return type(self), (self.location,)
+        return type(self), (self.location,), {"_region": self._region}
+
+    def _located(self) -> tuple[pyarrow.fs.FileSystem, str]:
+        """Open a bucket at its first use, so that merely naming it contacts nothing."""
+        if not self._place:
+            self._place = locate(self.location, self._region)
+            self._region = self._place[0].region
+        return self._place
+
+    @property
+    def _filesystem(self) -> pyarrow.fs.FileSystem:
+        return self._located()[0]
+
+    def _path(self, name: str) -> str:
+        return f"{self._located()[1]}/{name}"
 
     def exists(self, name: str) -> bool:
         """Tell whether there is a file of this name."""
         with self._explained(name, "read"):
             if self.local:
                 return (self.local / name).is_file()
-            return bool(self._filesystem.get_file_info(f"{self._root}/{name}").is_file)
+            return bool(self._filesystem.get_file_info(self._path(name)).is_file)
 
     def names(self, directory: str) -> list[str]:
         """List what a subfolder holds, or nothing if there is no such folder."""
@@ -175,14 +200,14 @@ class Folder:
                 paths_kept = (path for path in paths if path.is_symlink() or path.is_file())
                 return [path.relative_to(self.local).as_posix() for path in paths_kept]
             files = (info for info in self._listing(directory, recursive=True) if info.is_file)
-            return [info.path.removeprefix(f"{self._root}/") for info in files]
+            return [info.path.removeprefix(self._path("")) for info in files]
 
     def read(self, name: str) -> bytes | None:
         """Return a file's content, or None if there is no such file."""
         with self._explained(name, "read"), contextlib.suppress(*_MISSING):
             if self.local:
                 return (self.local / name).read_bytes()
-            download(self._filesystem, f"{self._root}/{name}", data := io.BytesIO())
+            download(self._filesystem, self._path(name), data := io.BytesIO())
             return data.getvalue()
         return None
 
@@ -197,7 +222,7 @@ class Folder:
                 else:
                     path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "copy")
                     with path.open("wb") as copy:
-                        download(self._filesystem, f"{self._root}/{name}", copy)
+                        download(self._filesystem, self._path(name), copy)
                 file = stack.enter_context(pyarrow.OSFile(os.fsencode(path)))
             if file is None:
                 raise FileNotFoundError(f"there is no {name} in {self}")
@@ -210,7 +235,7 @@ class Folder:
                 with replacing(self.local / name, durable=durable) as partial:
                     partial.write_bytes(data)
             else:  # An object appears only once its upload is complete, so no rename is needed.
-                with self._filesystem.open_output_stream(f"{self._root}/{name}", None) as stream:
+                with self._filesystem.open_output_stream(self._path(name), None) as stream:
                     stream.write(data)
 
     @contextlib.contextmanager
@@ -225,16 +250,14 @@ class Folder:
             with tempfile.TemporaryFile() as spool:
                 yield spool
                 spool.seek(0)
-                with self._filesystem.open_output_stream(f"{self._root}/{name}", None) as stream:
+                with self._filesystem.open_output_stream(self._path(name), None) as stream:
                     shutil.copyfileobj(spool, stream)
 
     def copy(self, source: str, target: str, *, may_link: bool) -> None:
         """Copy a file within the folder. With `may_link`, the two may share their bytes on disk."""
         with self._explained(target):
             if not self.local:
-                return self._filesystem.copy_file(
-                    f"{self._root}/{source}", f"{self._root}/{target}"
-                )
+                return self._filesystem.copy_file(self._path(source), self._path(target))
             original = self.local / source
             with replacing(self.local / target, durable=not original.is_symlink()) as partial:
                 with contextlib.suppress(OSError):  # Not every file system has hard links.
@@ -259,14 +282,14 @@ class Folder:
         with self._explained(name, "remove"), contextlib.suppress(FileNotFoundError):
             if self.local:
                 return (self.local / name).unlink()
-            self._filesystem.delete_file(f"{self._root}/{name}")
+            self._filesystem.delete_file(self._path(name))
 
     def remove_folder(self, directory: str) -> None:
         """Delete a subfolder with all that it holds, if it is there."""
         with self._explained(directory, "remove"), contextlib.suppress(FileNotFoundError):
             if self.local:
                 return shutil.rmtree(self.local / directory)
-            self._filesystem.delete_dir(f"{self._root}/{directory}")
+            self._filesystem.delete_dir(self._path(directory))
 
     def remove_partial_files(self) -> None:
         """Clear what killed writers left. Only for the holder of the lock, before it starts."""
@@ -276,7 +299,7 @@ class Folder:
                     path.unlink(missing_ok=True)
 
     def _listing(self, directory: str, recursive: bool) -> list[pyarrow.fs.FileInfo]:
-        path = f"{self._root}/{directory}".rstrip("/")
+        path = self._path(directory).rstrip("/")
         selector = pyarrow.fs.FileSelector(path, allow_not_found=True, recursive=recursive)
         return list(self._filesystem.get_file_info(selector))
 

@@ -15,6 +15,7 @@ from typing import Any
 import pyarrow as pa
 
 from analysis.record.code import INPUTS, Files, as_text, copy_of, digest, merged, parse
+from analysis.record.columns import rows_of
 from analysis.record.folder import CODE, FILES, RUNS, SEARCHES, Folder, RecordError
 from analysis.record.runs import FIXED_COLUMNS, RESERVED_NAMES
 
@@ -85,7 +86,7 @@ def upgrade_results(folder: Folder, table: pa.Table, about: dict[str, Any]) -> p
     if about["format_version"] == 1:
         if not about.get("text_apart"):  # Numbers may be text, and no divergence has its cause.
             return None
-        rows = zip(table["trainable"].to_pylist(), table["code_hash"].to_pylist(), strict=True)
+        rows = rows_of(table, "trainable", "code_hash")
         known["code_files"] = pa.array([_code_files(folder.location, *row) for row in rows])
         known["lost"] = pa.repeat(False, len(table))  # A failed run is always read from its file.
     # The cast turns the `finished_at` of format 1, which is text, into a time.

@@ -3,12 +3,15 @@
 It can be far larger than memory should hold, so it is written in parts, by way of temporary files.
 """
 
+import contextlib
 import functools
+import itertools
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from analysis.record import columns, parquet
@@ -17,6 +20,7 @@ from analysis.record.results import Results, plan_order
 
 _KEYS = pa.schema({"run_id": pa.string(), "step": pa.int64()})
 _ROWS_AT_A_TIME = 50_000
+History = dict[str, np.ndarray]  # A float for each step, by name. It is NaN where none was logged.
 
 
 def history_table(results: Results) -> pa.Table:
@@ -88,17 +92,13 @@ def history_parts(results: Results) -> Iterator[pa.Table]:
     """Yield the stored steps that still hold, and then those of the other runs' files."""
     fresh = dict(results.fresh)
     seen: dict[str, int] = {}  # The last step that the stored table has of each run.
-    try:
+    with _if_stored(results):
         for part in _stored_parts(results):
-            last = part.group_by("run_id").aggregate([("step", "max")]).to_pydict()
-            seen |= dict(zip(last["run_id"], last["step_max"], strict=True))
+            last = part.group_by("run_id").aggregate([("step", "max")])
+            seen.update(columns.rows_of(last, "run_id", "step_max"))
             yield part
-    except FileNotFoundError:
-        pass
-    except parquet.DAMAGE:
-        parquet.warn_of_damage(results.folder, HISTORY)
-    cached = results.cached.select(["run_id", "steps"]).to_pydict().values()
-    fresh |= {i: "" for i, steps in zip(*cached, strict=True) if seen.get(i, 0) < steps}
+    cached = columns.rows_of(results.cached, "run_id", "steps")
+    fresh |= {i: "" for i, steps in cached if seen.get(i, 0) < steps}
     keys, steps = [], []
     for record in results.read_runs(fresh):
         done = seen.get(record.run_id, 0)
@@ -117,6 +117,17 @@ def _part(keys: list[tuple[str, int]], steps: list[columns.Row]) -> pa.Table:
     return pa.table({"run_id": run_ids, "step": numbers} | columns.from_metrics(steps))
 
 
+@contextlib.contextmanager
+def _if_stored(results: Results) -> Iterator[None]:
+    """Leave the block if the stored table is absent or damaged. The run files then stand in."""
+    try:
+        yield
+    except FileNotFoundError:
+        pass
+    except parquet.DAMAGE:
+        parquet.warn_of_damage(results.folder, HISTORY)
+
+
 def _stored_parts(results: Results) -> Iterator[pa.Table]:
     import pyarrow.compute as pc
     import pyarrow.parquet as pq
@@ -129,3 +140,65 @@ def _stored_parts(results: Results) -> Iterator[pa.Table]:
             if len(part := part.filter(pc.is_in(part["run_id"], results.cached["run_id"]))):
                 metrics = columns.stored_metrics(part, part.schema.names[len(_KEYS) :])
                 yield pa.table({name: part[name] for name in _KEYS.names} | metrics)
+
+
+def arrays_of(
+    results: Results, run_ids: Collection[str], wanted: Collection[str]
+) -> tuple[dict[str, list[History]], list[str]]:
+    """Return the `wanted` metrics of some runs, in parts, and the names of all numeric ones.
+
+    Of the stored table, only those columns are read, and only the row groups with those runs.
+    """
+    import pyarrow.compute as pc
+    import pyarrow.parquet as pq
+
+    cached = results.cached.select(["run_id", "steps"])
+    cached = cached.filter(pc.is_in(cached["run_id"], pa.array(run_ids, pa.string())))
+    lacking = dict(columns.rows_of(cached, "run_id", "steps"))  # The steps yet to be found.
+    found: dict[str, list[History]] = defaultdict(list)
+    names: list[str] = []
+    with _if_stored(results), results.folder.reading(HISTORY) as source:
+        file = pq.ParquetFile(source, read_dictionary=["run_id"], page_checksum_verification=True)
+        parquet.check_ours(schema := file.schema_arrow, results.folder, HISTORY)
+        names = [f.name for f in list(schema)[len(_KEYS) :] if f.type != pa.string()]
+        for group in range(file.num_row_groups):
+            ids = file.read_row_group(group, ["run_id"], False)["run_id"].combine_chunks()
+            if lacking.keys().isdisjoint(owners := ids.dictionary.to_pylist()):
+                continue
+            part = file.read_row_group(group, [n for n in names if n in wanted], False)
+            arrays = _floats(dict(zip(part.schema.names, part.columns, strict=True)))
+            codes = ids.indices.to_numpy()
+            bounds = [0, *(np.flatnonzero(np.diff(codes)) + 1).tolist(), len(codes)]
+            for start, end in itertools.pairwise(bounds):
+                if (run_id := owners[codes[start]]) in lacking:
+                    lacking[run_id] -= end - start
+                    own = {name: values[start:end] for name, values in arrays.items()}
+                    found[run_id].append(own | {"step": codes[start:end]})
+    roots = {i: "" for i, steps in lacking.items() if steps > 0}
+    roots |= {i: results.fresh[i] for i in run_ids if i in results.fresh}
+    for record in results.read_runs(roots):
+        steps = record.history
+        logged = dict.fromkeys(name for step in steps for name in step)
+        names += [n for n in logged if n not in names and _is_number(steps, n)]
+        own = columns.from_metrics([{n: s[n] for n in wanted if n in s} for s in steps])
+        own = _floats({name: values for name, values in own.items() if name in wanted})
+        found[record.run_id] = [own | {"step": np.empty(len(steps))}] if steps else []
+    # Steps are numbered from 1, so all runs can share one array of them.
+    longest = max((sum(len(p["step"]) for p in parts) for parts in found.values()), default=0)
+    numbers = np.arange(1.0, longest + 1)
+    for parts in found.values():
+        done = 0
+        for arrays in parts:
+            arrays["step"] = numbers[done : (done := done + len(arrays["step"]))]
+    return found, ["step", *names]
+
+
+def _is_number(steps: list[columns.Row], name: str) -> bool:
+    return any(isinstance(step.get(name), int | float) for step in steps)
+
+
+def _floats(arrays: dict[str, pa.Array]) -> History:
+    return {
+        name: values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        for name, values in arrays.items()
+    }

@@ -16,12 +16,7 @@ import pyarrow as pa
 from analysis.record import columns, formats, parquet, variants
 from analysis.record.folder import NEW_PARAMETERS, PARAMETERS, RESULTS, Folder
 from analysis.record.ledger import Ledger
-from analysis.record.runs import (
-    FIXED_COLUMNS,
-    REPORTED,
-    RunRecord,
-    parameter_columns,
-)
+from analysis.record.runs import FIXED_COLUMNS, REPORTED, RunRecord, parameter_columns
 
 _FIXED = pa.schema({name: kind for name, (_, kind) in FIXED_COLUMNS.items()})
 _EXACT = pa.schema(dict.fromkeys(("run_id", "phase", "params", "lineage"), pa.string()))
@@ -98,9 +93,7 @@ class Results:
         if not self._gained:
             return table
         texts = []
-        for run_id, text in zip(
-            table["run_id"].to_pylist(), table["params"].to_pylist(), strict=True
-        ):
+        for run_id, text in columns.rows_of(table, "run_id", "params"):
             gained = {n: by_run[run_id] for n, by_run in self._gained.items() if run_id in by_run}
             if gained:
                 own = json.loads(text)
@@ -167,12 +160,7 @@ def assemble(rows: pa.Table, exact: pa.Table) -> pa.Table:
     texts = exact["params"].take(pc.index_in(rows["run_id"], exact["run_id"]))
     encoded = texts.combine_chunks().dictionary_encode()
     configs = [parameter_columns(json.loads(text)) for text in encoded.dictionary.to_pylist()]
-    parameters = {
-        columns.printable(name): columns.parameter_column([c.get(name) for c in configs]).take(
-            encoded.indices
-        )
-        for name in dict.fromkeys(name for config in configs for name in config)
-    }
+    parameters = {n: v.take(encoded.indices) for n, v in columns.from_parameters(configs).items()}
     names = [name for name in rows.schema.names if name not in FIXED_COLUMNS]
     names.sort(key=lambda name: name.startswith(REPORTED))
     metrics = {new: rows[old] for old, new in zip(names, columns.joined_names(names), strict=True)}

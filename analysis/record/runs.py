@@ -11,11 +11,13 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from analysis.record.folder import RecordError
+from sweeper_common.curves import is_loss
 from sweeper_common.scores import score_of
 
 Status = Literal["completed", "diverged", "pruned", "failed", "blocked"]
 STATUSES = ("completed", "diverged", "pruned", "failed", "blocked")
 
+GPU_COLUMNS = ("gpu_peak_gb", "gpu_total_gb", "gpu_use")
 FIXED_COLUMNS = {
     "run_id": ("key", pa.string()),
     "trainable": ("key", pa.string()),
@@ -29,6 +31,7 @@ FIXED_COLUMNS = {
     "finished_at": ("provenance", pa.timestamp("us", "UTC")),
     "host": ("provenance", pa.string()),
     "device": ("provenance", pa.string()),
+    **dict.fromkeys(GPU_COLUMNS, ("provenance", pa.float64())),
     "git_commit": ("provenance", pa.string()),
     "code_hash": ("provenance", pa.string()),
     "code_files": ("provenance", pa.string()),
@@ -57,7 +60,7 @@ class RunRecord:
     error: str | None = None
     phase: str = "grid"
     duration: float = 0.0
-    provenance: dict[str, str | None] = field(default_factory=dict)
+    provenance: dict[str, Any] = field(default_factory=dict)
     lost: bool = False  # It failed because its worker or machine died, not in its own code.
     reported: dict[str, Any] | None = None  # The metrics without scores, if scores were added.
     parents: dict[str, str] = field(default_factory=dict)  # The `version` of each, by reference.
@@ -138,7 +141,8 @@ def time_text(time: datetime) -> str:
 
 def keeps_finite_metrics(cause: object) -> bool:
     """Tell from a diverged run's `cause` whether its finite metrics count: not after a NaN loss."""
-    return isinstance(cause, str) and cause != "" and "loss" not in cause.lower()
+    broken = re.findall(r"(.+?) is (?:nan|-?inf)(?:, |$)", cause) if isinstance(cause, str) else []
+    return bool(broken) and not any(map(is_loss, broken))
 
 
 def stopping_rule(question: str) -> str:

@@ -69,9 +69,7 @@ def stage_of(reference: str, names: Mapping[str, str]) -> str:
 def lineages(table: pa.Table, exact: pa.Table) -> dict[str, Lineage]:
     """Return the lineage of each run of the results, by id."""
     stored, found = _stored(exact), {}
-    for run_id, time in zip(
-        *table.select(["run_id", "finished_at"]).to_pydict().values(), strict=True
-    ):
+    for run_id, time in columns.rows_of(table, "run_id", "finished_at"):
         trained_at, parents = stored.get(run_id, (None, {}))
         found[run_id] = Lineage(trained_at or (time_text(time) if time else ""), parents)
     return found
@@ -138,9 +136,8 @@ def joined(
 
 
 def _stored(exact: pa.Table) -> dict[str, tuple[str | None, dict[str, str]]]:
-    pairs = zip(exact["run_id"].to_pylist(), exact["lineage"].to_pylist(), strict=True)
     parsed = functools.cache(json.loads)
-    return {run_id: parsed(text) for run_id, text in pairs if text}
+    return {i: parsed(text) for i, text in columns.rows_of(exact, "run_id", "lineage") if text}
 
 
 def _inherited(

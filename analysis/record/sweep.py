@@ -17,7 +17,7 @@ from analysis.record.folder import Folder, Location, RecordError
 from analysis.record.ledger import Ledger, root_of_entry
 from analysis.record.results import Results, with_current_phases
 from analysis.record.runs import STOPPING_RULE, RunRecord, stopping_rule, time_text
-from analysis.record.search_log import SearchLog
+from analysis.record.search_log import SearchLog, cell_keys
 from analysis.record.unfinished import BegunRun, UnfinishedRun
 
 if TYPE_CHECKING:
@@ -180,13 +180,16 @@ class Sweep(Folder):
 
     def _results_table(self, results: Results) -> pa.Table:
         table, manifest = results.table, results.manifest
-        if manifest["searches"]:
-            confirming = {run_id for log in self.searches() for run_id in log.confirming}
+        if logs := self.searches() if manifest["searches"] else []:
+            confirming = {run_id for log in logs for run_id in log.confirming}
             in_grid = set() if manifest["searching"] else set(results.plan.to_pylist())
             if manifest["searching"] and (decision := self.read_decision()):
                 confirming |= decision.further_seeds(confirming)
             table = with_current_phases(table, confirming, in_grid)
-        about = decision_log.metadata(self.planned_decision(), manifest, table)
+        about: dict[str, Any] = decision_log.metadata(self.planned_decision(), manifest, table)
+        if planned := [log for log in logs if log.search_id in manifest["searching"]]:
+            cells = zip(planned, cell_keys(planned), strict=True)
+            about["without_winner"] = [keys for log, keys in cells if keys and not log.confirming]
         table = parquet.described(table, parquet.describe(table)["roles"], manifest, **about)
         if "decision" in about:  # A column, unlike the metadata, survives `pd.concat`.
             rule = stopping_rule(about["decision"])

@@ -45,10 +45,9 @@ def table_of(runs: list[UnfinishedRun], manifest: dict[str, Any]) -> pa.Table:
         owners += [index] * len(rows)
         numbers += sorted(rows)
         steps += [rows[step] for step in sorted(rows)]
-    configs = [parameter_columns(run.params) for run in runs]
-    parameters = list({name: None for config in configs for name in config})
+    parameters = columns.from_parameters([parameter_columns(run.params) for run in runs])
     per_run = {n: pa.array([vars(run)[n] for run in runs], FIXED_COLUMNS[n][1]) for n in _KEYS}
-    per_run |= {n: columns.parameter_column([c.get(n) for c in configs]) for n in parameters}
+    per_run |= parameters
     table = {name: values.take(pa.array(owners, pa.int64())) for name, values in per_run.items()}
     table["step"] = pa.array(numbers, pa.int64())
     table |= {name: v for name, v in columns.from_metrics(steps).items() if name not in table}

@@ -7,42 +7,27 @@ guessed: the role of every column, as it was worked out and reported when the ta
 rows: how many rows it had then, none of them a copy of another.
 """
 
+# ruff: noqa: F401
 from analysis.schema.columns import (
-    PHASES,
     PROVENANCE,
     Names,
+    completed,
     count_groups,
     declaration,
     declare,
     find_column,
     find_columns,
     find_parameter,
+    first_rows,
+    floats,
     group_codes,
     has_phases,
+    implied_by,
     in_spec_order,
     is_number,
+    present_columns,
     split_names,
     varying,
 )
 from analysis.schema.roles import Schema
 from analysis.schema.standard import standardize
-
-__all__ = [
-    "PHASES",
-    "PROVENANCE",
-    "Names",
-    "Schema",
-    "count_groups",
-    "declaration",
-    "declare",
-    "find_column",
-    "find_columns",
-    "find_parameter",
-    "group_codes",
-    "has_phases",
-    "in_spec_order",
-    "is_number",
-    "split_names",
-    "standardize",
-    "varying",
-]

@@ -1,15 +1,16 @@
 """Finding the columns of a table of runs, and grouping its rows by them."""
 
+import contextlib
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_bool_dtype, is_numeric_dtype
 
-from analysis.errors import unknown
+from analysis.errors import AnalysisError, unknown
 from analysis.options import Names
 from analysis.record import column_of
 
@@ -19,10 +20,15 @@ SAMPLE = 2000
 _TOOL_PREFIX = re.compile(r"^(params|metrics|config|summary|user_attrs|values?)[._/]")
 
 
-def split_names(names: Names) -> list[str]:
-    """Return the names in a list, in text separated by commas, or in a list of such texts."""
-    items = [names] if isinstance(names, str) else list(names or ())
-    return [part.strip() for item in items for part in item.split(",") if part.strip()]
+def split_names(names: Names, whole: Container[str] = ()) -> list[str]:
+    """Return the names in a list, in text separated by commas, or in a list of such texts.
+
+    Those in `whole` are not split, since a column's own name may have a comma.
+    """
+    found: list[str] = []
+    for item in [names] if isinstance(names, str) else names or ():
+        found += [item] if item in whole else filter(None, map(str.strip, item.split(",")))
+    return found
 
 
 def find_column(frame: pd.DataFrame, name: str) -> str:
@@ -55,14 +61,34 @@ def find_columns(
     frame: pd.DataFrame, names: Names, find: Callable[[pd.DataFrame, str], str] = find_column
 ) -> list[str]:
     """Return the column of each name, without repeats. A name may list several, as `a,b`."""
-    items = [names] if isinstance(names, str) else list(names or ())
-    parts = [part for item in items for part in ([item] if item in frame else split_names(item))]
-    return list(dict.fromkeys(find(frame, part) for part in parts))
+    return list(dict.fromkeys(find(frame, name) for name in split_names(names, frame)))
+
+
+def present_columns(frame: pd.DataFrame, names: Iterable[str]) -> list[str]:
+    """Return the columns of those names that the frame has."""
+    found = []
+    for name in names:
+        with contextlib.suppress(AnalysisError):
+            found.append(find_column(frame, name))
+    return found
 
 
 def is_number(column: pd.Series) -> bool:
     """Return whether the column has a numeric type. Booleans do not count."""
     return is_numeric_dtype(column) and not is_bool_dtype(column)
+
+
+def floats(column: pd.Series) -> np.ndarray:
+    """Return a column as floats, with NaN for what is no number."""
+    numbers = column if column.dtype == float else pd.to_numeric(column, errors="coerce")
+    return numbers.to_numpy(float, na_value=np.nan)
+
+
+def completed(frame: pd.DataFrame) -> np.ndarray:
+    """Return a mask of the runs that completed. In a table without a `status`, all did."""
+    if "status" not in frame:
+        return np.ones(len(frame), bool)
+    return (frame["status"] == "completed").to_numpy(bool, na_value=False)
 
 
 def sample_of(column: pd.Series) -> pd.Series:
@@ -90,6 +116,11 @@ def group_codes(frame: pd.DataFrame, keys: Sequence[str]) -> np.ndarray:
     return frame.groupby(keys, dropna=False, observed=True).ngroup().to_numpy(np.int64)
 
 
+def first_rows(codes: np.ndarray) -> np.ndarray:
+    """Return the position of each group's first row, in the order of their codes."""
+    return np.unique(codes, return_index=True)[1]
+
+
 def joined_codes(columns: Iterable[np.ndarray], rows: int) -> np.ndarray:
     """Number the combinations of these columns of codes in order, with the code -1 last."""
     codes, combinations = np.zeros(rows, np.int64), 1
@@ -113,6 +144,12 @@ def joined_codes(columns: Iterable[np.ndarray], rows: int) -> np.ndarray:
 def count_groups(frame: pd.DataFrame, keys: Sequence[str]) -> int:
     """Return how many combinations of these keys occur."""
     return int(group_codes(frame, keys).max(initial=-1)) + 1
+
+
+def implied_by(frame: pd.DataFrame, keys: Sequence[str], names: Iterable[str]) -> list[str]:
+    """Return those of the `names` that have one value in each group of these keys."""
+    count = count_groups(frame, keys)
+    return [name for name in names if count_groups(frame, [*keys, name]) == count]
 
 
 def declaration(frame: pd.DataFrame) -> dict[str, Any]:
@@ -145,9 +182,6 @@ def varying(frame: pd.DataFrame, parameters: Iterable[str]) -> list[str]:
     is a mapping such as `opt` that varies only through its leaves, such as `opt.lr`.
     """
 
-    def splits(name: str, others: list[str]) -> bool:
-        return count_groups(frame, [*others, name]) > count_groups(frame, others)
-
     def values_of(name: str) -> pd.Series:  # Two are enough, and the first rows often have them.
         first = frame[name].iloc[:1000].drop_duplicates()
         return first if first.count() > 1 else frame[name].drop_duplicates()
@@ -155,9 +189,9 @@ def varying(frame: pd.DataFrame, parameters: Iterable[str]) -> list[str]:
     values = {name: values_of(name) for name in parameters}
     names = [name for name in values if len(values[name]) > 1]
     leaves = {name: [leaf for leaf in names if leaf.startswith(f"{name}.")] for name in names}
-    names = [name for name in names if not leaves[name] or splits(name, leaves[name])]
+    names = [n for n in names if not (leaves[n] and implied_by(frame, leaves[n], [n]))]
     chosen = [name for name in names if values[name].count() > 1]
     for name in names:
-        if name not in chosen and splits(name, chosen):
+        if name not in chosen and not implied_by(frame, chosen, [name]):
             chosen.append(name)
     return [name for name in names if name in chosen]

@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_datetime64_any_dtype, is_timedelta64_dtype
 
+from analysis.record.runs import GPU_COLUMNS
 from analysis.schema import vocabulary
 from analysis.schema.columns import (
     PROVENANCE,
@@ -53,31 +54,17 @@ def guess_roles(
 
     `keys` and `metrics` are the columns that the user has treated as such.
     """
-    return _guess_for(frame, keys, metrics).roles()
+    return _Guess(frame, keys, metrics).roles()
 
 
 def roles_of_distinct_runs(frame: pd.DataFrame) -> dict[str, str] | None:
     """Return `guess_roles(frame)` if no two rows have one configuration and seed, or else None."""
     if "step" in frame or frame["seed"].hasnans:
         return None
-    guess = _guess_for(frame, (), ())
+    guess = _Guess(frame, (), ())
     roles = guess.roles()
-    return roles if guess.are_distinct([c for c in roles if roles[c] == "parameter"]) else None
-
-
-def _guess_for(frame: pd.DataFrame, keys: Sequence[str], metrics: Sequence[str]) -> "_Guess":
-    known, is_export = declaration(frame).get("known", {}), bool(declaration(frame).get("tool"))
-    frame = pd.DataFrame(frame)  # This has no attrs, which pandas would copy at every step.
-    fixed = dict.fromkeys(_own_columns(frame), "bookkeeping")
-    given = {name: role for name, role in known.items() if role in ROLES}
-    given |= dict.fromkeys(keys, "parameter") | dict.fromkeys(metrics, "metric")
-    fixed = given | fixed | {name: "parameter" for name in known if known[name] == "parameter"}
-    if "step" in frame and "run_id" in frame and not frame["run_id"].is_unique:
-        others = [name for name in frame if name not in fixed and name != "seed"]
-        per_run = frame.groupby("run_id")[others].nunique(dropna=False).max()
-        fixed |= {name: "metric" for name in others if per_run[name] > 1}
-        frame = frame.drop_duplicates("run_id")
-    return _Guess(frame, fixed, known, may_be_steps=not (is_export or frame["seed"].count()))
+    runs = guess.join(guess.seeds, [name for name in roles if roles[name] == "parameter"])
+    return roles if _count(runs) == len(frame) else None
 
 
 def _own_columns(frame: pd.DataFrame) -> set[str]:
@@ -86,7 +73,7 @@ def _own_columns(frame: pd.DataFrame) -> set[str]:
     if "run_id" in frame or frame["seed"].notna().any():  # Else steps would pass for repeats.
         names.add("step")
     if has_phases(frame):
-        names |= {"phase", "error", "steps", "duration", "lost", "code_accepted"}
+        names |= {"phase", "error", "steps", "duration", "lost", "code_accepted", *GPU_COLUMNS}
     if "error" in frame and not holds_numbers(frame["error"]):
         names.add("error")
     return names
@@ -105,31 +92,37 @@ def _count(codes: np.ndarray) -> int:
 
 
 class _Guess:
-    """The evidence about each column of a table with one row per run.
+    """The evidence about each column of a table, from one row for each run."""
 
-    The rows `may_be_steps` of a few runs, if neither seeds nor a tool say otherwise.
-    """
-
-    def __init__(
-        self, frame: pd.DataFrame, fixed: dict[str, str], known: dict[str, str], may_be_steps: bool
-    ) -> None:
-        self.frame, self.known, self.may_be_steps = frame, known, may_be_steps
+    def __init__(self, frame: pd.DataFrame, keys: Sequence[str], metrics: Sequence[str]) -> None:
+        known, is_export = declaration(frame).get("known", {}), declaration(frame).get("tool")
+        frame = pd.DataFrame(frame)  # This has no attrs, which pandas would copy at every step.
+        fixed = {name: role for name, role in known.items() if role in ROLES}
+        fixed |= dict.fromkeys(keys, "parameter") | dict.fromkeys(metrics, "metric")
+        fixed |= dict.fromkeys(_own_columns(frame), "bookkeeping")
+        fixed |= {name: "parameter" for name in known if known[name] == "parameter"}
+        if "step" in frame and "run_id" in frame and not frame["run_id"].is_unique:
+            others = [name for name in frame if name not in fixed and name != "seed"]
+            per_run = frame.groupby("run_id")[others].nunique(dropna=False).max()
+            fixed |= {name: "metric" for name in others if per_run[name] > 1}
+            frame = frame.drop_duplicates("run_id")
+        self.frame, self.known = frame, known
+        # The rows may be the steps of a few runs, if neither seeds nor a tool say otherwise.
+        self.may_be_steps = not (is_export or frame["seed"].count())
         self.names = [name for name in frame if name != "seed"]
         self.fixed = {name: fixed[name] for name in self.names if name in fixed}
         self.open = [name for name in self.names if name not in fixed]
         self.seeds = _seed_codes(frame)
         # Configurations share their seeds, by more than the odd rerun.
         self.shared = 3 * _count(self.seeds) <= 2 * len(frame)
-        self._codes: dict[str, np.ndarray] = {}
+        # A code for each row's value in a column. An empty cell is a value too.
+        self.codes = functools.cache(lambda n: pd.factorize(frame[n], use_na_sentinel=False)[0])
         self.numeric = {name: holds_numbers(frame[name]) for name in self.names}
         self.samples = {name: self._sample(name) for name in self.open}
         self.kinds = {name: self._kind(name) for name in self.open}
-        self.measures = [
-            name
-            for name in self.names
-            if self.numeric[name]
-            and (fixed.get(name) == "metric" or self.kinds.get(name) is Kind.MEASURE)
-        ]
+        measured = {name for name in self.open if self.kinds[name] is Kind.MEASURE}
+        measured |= {name for name in fixed if fixed[name] == "metric"}
+        self.measures = [name for name in self.names if self.numeric[name] and name in measured]
         # Parameters are usually written before what is logged.
         logged = {*self.measures, *(n for n in self.open if self.kinds[n] is Kind.PROGRESS)}
         self.early = set(itertools.takewhile(lambda name: name not in logged, self.names))
@@ -143,9 +136,7 @@ class _Guess:
             parameters += [name for name in self.open if self._names_methods(name)][:1]
         roles = self.fixed | dict.fromkeys(parameters, "parameter")
         rest = [name for name in self.open if name not in roles and name != only_metric]
-        groups = functools.cache(
-            lambda: self._join(np.zeros(len(self.frame), np.int64), parameters)
-        )
+        groups = functools.cache(lambda: self._configurations(parameters))
         for name in rest:
             if self.kinds[name] is Kind.PROGRESS and self._counts_rows(name, groups()):
                 roles[name] = "parameter"
@@ -154,16 +145,11 @@ class _Guess:
         roles = {name: self._other_role(name, groups) for name in rest} | roles
         return {name: roles.get(name, "metric") for name in self.names}
 
-    def are_distinct(self, parameters: list[str]) -> bool:
-        return _count(self._join(self.seeds, parameters)) == len(self.seeds)
+    def _configurations(self, names: Iterable[str]) -> np.ndarray:
+        return self.join(np.zeros(len(self.frame), np.int64), names)
 
-    def codes(self, name: str) -> np.ndarray:
-        """Return a code for each row's value. An empty cell is a value too."""
-        if name not in self._codes:
-            self._codes[name] = pd.factorize(self.frame[name], use_na_sentinel=False)[0]
-        return self._codes[name]
-
-    def _join(self, base: np.ndarray, names: Iterable[str]) -> np.ndarray:
+    def join(self, base: np.ndarray, names: Iterable[str]) -> np.ndarray:
+        """Return the groups that these columns split the groups `base` into."""
         columns = [self.codes(name) for name in names]
         return joined_codes([base, *columns], len(base)) if columns else base
 
@@ -253,7 +239,7 @@ class _Guess:
         possible = [name for name, claim in claims.items() if _Claim.NEVER < claim < _Claim.ALWAYS]
         if not possible:
             return certain
-        base = self._join(np.zeros(len(self.frame), np.int64), certain)
+        base = self._configurations(certain)
         # From the weakest claim and the finest column on, drop each that the rest do not need.
         possible.sort(
             key=lambda n: (claims[n], self.kinds[n] is Kind.PROGRESS, -_count(self.codes(n)))
@@ -261,10 +247,10 @@ class _Guess:
         needed = []
         if _count(self._runs(base)) < len(base):
             needed = [name for name in possible if _count(self.codes(name)) > 1]
-        groups = self._join(base, needed)
+        groups = self.join(base, needed)
         for name in sorted(needed, key=self._repeats):
             fewer = [other for other in needed if other != name]
-            coarser = self._join(base, fewer)
+            coarser = self.join(base, fewer)
             told_apart = _count(self._runs(groups)) - _count(self._runs(coarser))
             # Each further configuration shares a seed with another. Names, which a rerun makes
             # look needed, make more configurations than that.
@@ -273,7 +259,7 @@ class _Guess:
         for name in reversed(possible):
             if name in needed or claims[name] is _Claim.IF_NEEDED:
                 continue
-            finer = self._join(groups, [name])
+            finer = self.join(groups, [name])
             if _count(finer) == _count(groups):
                 counts = self.kinds[name] is not Kind.NAME and claims[name] is _Claim.IF_CLEAN
                 counts &= self._repeats(name) and name not in self.known
@@ -312,7 +298,7 @@ class _Guess:
         may_be_set = looks_set or (kind is Kind.SETTING and name in self.early)
         if kind is Kind.MEASURE or (self.shared and not may_be_set):
             return role
-        finer = self._join(groups(), [name])
+        finer = self.join(groups(), [name])
         if _count(finer) == _count(groups()):  # Either way, the same runs are pooled.
             return "parameter" if looks_set else role
         if kind is Kind.PROGRESS:

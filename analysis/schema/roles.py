@@ -21,8 +21,6 @@ class Schema:
     parameters: list[str]
     metrics: list[str]
     headline: list[str]
-    directions: dict[str, str]
-    seeds: list[int]
     chosen: list[str]  # The parameters that a selection chose. They are always shown.
     declared: bool
     paired: bool = True  # False if some runs have no seed, but a placeholder of their own.
@@ -58,8 +56,6 @@ class Schema:
             parameters=[c for c in frame if roles.get(c) == "parameter"],
             metrics=numbers,
             headline=headline or (results or numbers)[:DEFAULT_METRICS],
-            directions=dict(declared.get("directions", {})),
-            seeds=list(declared.get("seeds") or ()),
             chosen=[c for c in declared.get("chosen", ()) if c in frame],
             declared=bool(declared.get("roles")),
             paired=not declared.get("unpaired"),

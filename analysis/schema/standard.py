@@ -12,7 +12,7 @@ from pandas.api.types import infer_dtype, is_float_dtype
 
 from analysis.errors import AnalysisError, listing, unknown
 from analysis.schema import vocabulary
-from analysis.schema.columns import SAMPLE, declaration, declare
+from analysis.schema.columns import SAMPLE, completed, declaration, declare
 from analysis.schema.guessing import guess_roles, roles_of_distinct_runs
 from analysis.schema.reruns import without_copies, without_reruns
 from analysis.schema.roles import reported_roles
@@ -77,8 +77,6 @@ def tidy(frame: pd.DataFrame) -> pd.DataFrame:
 
     Raises `AnalysisError` if a column name or a status is unusable.
     """
-    if not isinstance(frame, pd.DataFrame):
-        raise AnalysisError("expected a DataFrame: read folders and files with analysis.load")
     frame, foreign = with_plain_names(frame), not declaration(frame).get("roles")
     frame = frame.reset_index(drop=True)
     for name in frame.columns[frame.dtypes == np.dtype(object)]:
@@ -165,9 +163,7 @@ def _whole_seeds(seeds: pd.Series) -> pd.Series:
         if not seeds.dropna().str.fullmatch(r"-?\d{1,18}").all():
             return seeds
         seeds = seeds.astype("string")
-    elif (
-        not is_float_dtype(seeds) or ((seeds % 1 != 0) | (seeds.abs() > 2**53))[seeds.notna()].any()
-    ):
+    elif not is_float_dtype(seeds) or ((seeds % 1 > 0) | (seeds.abs() > 2**53)).any():
         return seeds
     return seeds.astype("Int64" if seeds.hasnans else "int64")
 
@@ -204,8 +200,7 @@ def _with_placeholder_seeds(frame: pd.DataFrame) -> pd.DataFrame:
     seeds = frame["seed"].astype(object).to_numpy(copy=True)
     seeds[absent] = placeholders.astype(str).tolist() if as_text else placeholders.tolist()
     frame = frame.assign(seed=pd.Series(seeds).infer_objects())
-    if "status" in frame:
-        absent = absent & (frame["status"] == "completed").to_numpy(bool, na_value=False)
+    absent = absent & completed(frame)
     if not absent.any():
         return frame
     count = len(np.unique(runs[absent]))

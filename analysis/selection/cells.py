@@ -126,15 +126,13 @@ class Groups:
             return missing
         for phase in ("grid", "confirm") if has_phases(frame) else (None,):
             rows = rows_with(frame, "phase", phase) if phase else np.ones(len(frame), bool)
-            present = self.count(rows)
+            present, seen = self.count(rows), np.count_nonzero(np.bincount(self.seeds[rows]))
             if self.runs.asked_seeds and phase != "confirm":
                 asked = self._seed_values.isin(self.runs.asked_seeds)[self.seeds]
                 lacking = len(self.runs.asked_seeds) - self.count(asked)
             elif self.runs.stopped:  # A group that was decided early lacks nothing.
                 continue
-            elif (seen := np.count_nonzero(np.bincount(self.seeds[rows]))) == present.max(
-                initial=0
-            ):
+            elif seen == present.max(initial=0):
                 lacking = seen - present
             else:  # Each group has seeds of its own, so none can be called missing.
                 continue
@@ -165,6 +163,7 @@ class Cells:
         rows["missing"] = rows["missing"] | unreported
         self.absent = {status: groups.count(marked) for status, marked in rows.items()}
         self.absent["missing"] += groups.missing_seeds
+        self.absent_rows = rows | {"unreached": unreached}  # A mask for each reason.
         self.unreached = groups.count(unreached)
         if groups.runs.times:
             self.absent["unreached"] = self.unreached
@@ -202,9 +201,8 @@ class Cells:
     @cached_property
     def noise(self) -> np.ndarray:
         """For each group, the size of a difference that can come from rounding alone."""
-        return self._precision * np.nan_to_num(
-            np.abs(self.mean) + np.nan_to_num(self.std), posinf=0
-        )
+        size = np.abs(self.mean) + np.nan_to_num(self.std)
+        return self._precision * np.nan_to_num(size, posinf=0)
 
     @property
     def constant(self) -> np.ndarray:
@@ -236,17 +234,13 @@ class Cells:
 
         Raises `AnalysisError` unless the runs were averaged over the folds of one dataset.
         """
-        over = self.groups.runs.over
+        over, place = self.groups.runs.over, self.groups.place
         if not over or "dataset" in over:
-            raise AnalysisError(
-                "`corrected` is for the folds of one dataset: name them with --over"
-            )
+            raise AnalysisError("`corrected` is for one dataset's folds: name them with --over")
         if not self.n[group]:
             return np.empty((0, 0)), 2
         if self._fold_counts[group] < 2:
-            raise AnalysisError(
-                f"`corrected` needs two folds, which {self.groups.place(group)} lack"
-            )
+            raise AnalysisError(f"`corrected` needs two folds, which {place(group)} lack")
         values = self._by_fold.loc[self.rows(group)].to_numpy()
         return values.reshape(self.n[group], -1), self._fold_counts[group]
 
@@ -274,12 +268,9 @@ def _numbers(column: pd.Series) -> np.ndarray:
         return column.to_numpy(float, na_value=np.nan)
     numbers = np.array([as_float(value) for value in column], float)
     if len(odd := column[np.isnan(numbers) & column.notna()]):
+        example = f"'{label(odd.iloc[0]):.40}'"
         if np.isnan(numbers).all():
-            raise AnalysisError(
-                f"{column.name} is not a numeric metric: it holds '{label(odd.iloc[0]):.40}'"
-            )
-        warn(
-            f"{column.name} is not a number in {plural(len(odd), 'run')}, as in "
-            f"'{label(odd.iloc[0]):.40}': such a seed counts as missing"
-        )
+            raise AnalysisError(f"{column.name} is not a numeric metric: it holds {example}")
+        runs = f"{plural(len(odd), 'run')}, as in {example}"
+        warn(f"{column.name} is not a number in {runs}: such a seed counts as missing")
     return numbers

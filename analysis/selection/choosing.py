@@ -1,7 +1,7 @@
 """The options that every analysis function takes, and how they choose the runs to analyse."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -10,25 +10,41 @@ import pandas as pd
 
 from analysis.errors import AnalysisError, check_choice, check_probability, listing
 from analysis.labels import labels_for
-from analysis.options import ReadOptions, RunOptions, only
+from analysis.options import RunOptions
 from analysis.readers.items import Items
 from analysis.record import is_test_metric
 from analysis.record.runs import STOPPING_RULE
 from analysis.run_table import INTERVALS, RunTable, is_fold, rows_with
-from analysis.schema import Names, find_parameter, has_phases, split_names, varying
+from analysis.schema import Names, completed, find_parameter, has_phases, split_names, varying
 from analysis.selection import reading
-from analysis.selection.at_best import BEST_STEP, at_best_step, at_last_step
 from analysis.selection.origins import keep_apart
 from analysis.selection.outcomes import with_finite_metrics, with_outcomes
 from analysis.selection.over import average_over
-from analysis.selection.reading import Source
+from analysis.selection.reading import Source, read_table
 from analysis.selection.select_on import keep_best
 from analysis.selection.stages import average_children
-from analysis.selection.take import take_scores, with_score_notes
+from analysis.selection.steps import (
+    BEST_STEP,
+    at_best_step,
+    at_last_step,
+    take_scores,
+    with_score_notes,
+)
 from analysis.selection.where import apply_where, in_order, parse_where
-from analysis.text import Advice, Incomparable, plural
+from analysis.text import Advice, Incomparable, Proviso, first_few, plural
+from sweeper_common.options import keywords
+
+_REDO_ENDED_EARLY = Advice(
+    "The record has such a run as completed, so `resume` skips it: find it with `sweeper runs`, "
+    "and redo it with `sweeper rerun --run`."
+)
+_UNCONFIRMED = Proviso(
+    "These are a search's own runs, and none is a winner confirmed on fresh seeds: "
+    "see `sweeper best`."
+)
 
 
+@keywords
 def choose_runs(
     source: Source,
     metric: Names,
@@ -44,15 +60,13 @@ def choose_runs(
     folds are averaged if the runs allow it. A table of steps gives each run's last, unless with
     `keep_steps`. Raises `AnalysisError` for an unknown name, or a condition that no run meets.
     """
-    if unexpected := set(options) - set(RunOptions.__annotations__):
-        raise TypeError(f"unexpected keyword argument {listing(unexpected)}")
     check_choice("interval", interval, INTERVALS)
-    check_probability("level", level := options.get("level", 0.95))
+    check_probability("level", level := options["level"])
     if options.get("take") and options.get("at_best"):
         raise AnalysisError("--take and --at-best both say which value counts: give one of them")
     if options.get("x") and not options.get("take"):
         raise AnalysisError("--x says along what --take measures: give that too")
-    runs = read(source, metric, keys, options)
+    runs = read_table(source, keys, metric, **options)
     if options.get("items") and not runs.items:
         runs = _with_items(runs, metric, interval, options)
     if options.get("at_best"):
@@ -113,22 +127,6 @@ def _folds(runs: RunTable) -> list[str]:
     return varying(runs.frame, filter(is_fold, runs.schema.parameters))
 
 
-def read(source: Source, metric: Names, keys: Sequence[Names], options: RunOptions) -> RunTable:
-    """Return the whole table of a source, read as a call with these arguments needs it."""
-    metrics = [metric, options.get("select_on"), options.get("at_best")]
-    steps = bool(options.get("at_best") or options.get("take"))
-    return reading.read_table(
-        source,
-        [*keys, options.get("over")],
-        metrics,
-        steps,
-        options.get("stage"),
-        options.get("where"),
-        options.get("x"),
-        **only(ReadOptions, options),
-    )
-
-
 def select(
     source: Source, on: str, by: Names = None, **options: Unpack[RunOptions]
 ) -> pd.DataFrame:
@@ -172,7 +170,7 @@ def _with_items(runs: RunTable, metric: Names, interval: str, options: RunOption
     if interval != "t":
         raise AnalysisError("--items goes only with --interval t")
     items, frame = Items(), runs.frame
-    done = frame[rows_with(frame, "status", "completed")] if "status" in frame else frame
+    done = frame[completed(frame)]
     metrics = [] if metric else [name for name in runs.metrics if items.explains(done, name)]
     if metrics or (metric and all(name in frame for name in split_names(metric))):
         return replace(runs, items=items, metrics=metrics or runs.metrics)
@@ -211,18 +209,13 @@ def _described(runs: RunTable, options: RunOptions) -> RunTable:
             Advice(f"To match it, add --at-best {runs.searched_at_best}."),
         )
     percent = [*runs.percent, *runs.metric_columns(options.get("percent"))]
+    given = options.get("labels") or {}
     return replace(
         runs,
         directions=runs.directions | dict.fromkeys(lower, "min") | dict.fromkeys(higher, "max"),
         incomparable_across={} if options.get("allow_incomparable") else runs.incomparable_across,
         searched_at_best=None,
-        labels=labels_for(
-            runs.frame,
-            runs.labels,
-            options.get("labels") or {},
-            percent,
-            options.get("math", False),
-        ),
+        labels=labels_for(runs.frame, runs.labels, given, percent, options["math"]),
         percent=percent,
     )
 
@@ -245,6 +238,8 @@ def _filtered(runs: RunTable, grouped: list[str], options: RunOptions) -> RunTab
         count = frame["run_id"][searching].nunique() if "run_id" in frame else searching.sum()
         frame = frame[~searching]
         notes.append(f"Left out: {plural(count, 'search run')}.")
+        if cells := [runs.labels.describe(keys) for keys in runs.without_winner]:
+            notes.append(Proviso(f"The search has no winner with {first_few(cells, 3)}."))
     decisions = runs.decisions
     if len(decisions) > 1 and STOPPING_RULE in frame:
         decisions = {r: d for r, d in decisions.items() if rows_with(frame, STOPPING_RULE, r).any()}
@@ -254,24 +249,17 @@ def _filtered(runs: RunTable, grouped: list[str], options: RunOptions) -> RunTab
             frame = frame[~unused]
             notes.append(f"Left out: {plural(count, 'run')} past the look that gave the verdict.")
     if count := ended_early.isin(frame.index).sum():
-        notes.append(
-            f"Counted as failed: {plural(count, 'run')} that ended early, without the final "
-            "metrics of the other seeds."
-        )
-        notes.append(
-            Advice(
-                "The record has such a run as completed, so `resume` skips it: find it with "
-                "`sweeper runs`, and redo it with `sweeper rerun --run`."
-            )
-        )
+        early = f"{plural(count, 'run')} that ended early"
+        notes.append(f"Counted as failed: {early}, without the final metrics of the other seeds.")
+        notes.append(_REDO_ENDED_EARLY)
+    if replace(runs, frame=frame).is_unconfirmed and "phase" not in grouped:
+        notes.append(_UNCONFIRMED)
+    narrowed = {each.column for each in conditions}
     return replace(
         runs.noting(*notes),
         frame=frame,
         decisions=decisions,
-        asked_seeds=[] if any(each.column == "seed" for each in conditions) else runs.asked_seeds,
-        levels={
-            name: [] if any(each.column == name for each in conditions) else seeds
-            for name, seeds in runs.levels.items()
-        },
+        asked_seeds=[] if "seed" in narrowed else runs.asked_seeds,
+        levels={name: [] if name in narrowed else seeds for name, seeds in runs.levels.items()},
         set_later=[name for name, rows in unset.items() if rows.isin(frame.index).any()],
     )

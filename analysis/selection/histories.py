@@ -1,26 +1,26 @@
 """Each run's history as arrays, and the curve of one metric in it."""
 
 import itertools
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from analysis.errors import AnalysisError, listing
 from analysis.record import Sweep
-from analysis.record.history import history_parts
+from analysis.record.history import History, arrays_of
 from analysis.record.runs import SOURCE_PATH
 from analysis.run_table import RunTable, rows_with
+from analysis.schema import declaration, floats
 from analysis.stats.curves import Curve
 from sweeper_common.curves import COUNTERS
 from sweeper_common.errors import suggestion
 from sweeper_common.scores import OWN_STEP
 
-History = dict[str, np.ndarray]  # A float for each step, by name. It is NaN where none was logged.
+UNKNOWN_RUNS = (
+    "nothing says which rows make up a run's curve: name the column that tells a "
+    "configuration's runs apart with --seed-column"
+)
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,8 @@ class Histories:
         """
         frame = steps.frame
         if "step" in steps.schema.parameters:
-            raise AnalysisError(
-                "nothing says which rows make up a run's curve: name the column that tells a "
-                "configuration's runs apart with --seed-column"
-            )
-        columns = {name: _floats(frame[name]) for name in {*wanted, *COUNTERS} if name in frame}
+            raise AnalysisError(UNKNOWN_RUNS)
+        columns = {name: floats(frame[name]) for name in {*wanted, *COUNTERS} if name in frame}
         gaps, moves = np.diff(owners), np.diff(columns["step"])
         if ((gaps < 0) | ((gaps == 0) & (moves < 0))).any():
             order = np.lexsort((columns["step"], owners))
@@ -57,27 +54,23 @@ class Histories:
 
     @classmethod
     def in_folders(cls, runs: RunTable, wanted: Iterable[str]) -> "Histories":
-        """Read the history of each row's run from its sweep folder, a part at a time."""
+        """Read the history of each row's run from its sweep folder, finished or not."""
         wanted, frame = {*wanted, *COUNTERS}, runs.frame
-        parts: list[list[History]] = [[] for _ in range(len(frame))]
+        histories: list[History] = [{} for _ in range(len(frame))]
         names: dict[str, None] = {}
-        for folder in runs.folders:
-            rows = defaultdict(list)
-            for row in np.flatnonzero(rows_with(frame, SOURCE_PATH, folder)):
-                rows[frame["run_id"].iloc[row]].append(row)
-            for part in history_parts(Sweep(folder).snapshot()):
-                names |= dict.fromkeys(part.schema.names[1:])
-                columns = {
-                    name: part[name].cast(pa.float64(), safe=False).to_numpy()
-                    for name in wanted.intersection(part.schema.names)
-                }
-                start = 0  # A run's steps follow each other, though they may span several parts.
-                for run_id, count in map(dict.values, pc.value_counts(part["run_id"]).to_pylist()):
-                    own = {name: values[start : start + count] for name, values in columns.items()}
-                    start += count
-                    for row in rows[run_id]:
-                        parts[row].append(own)
-        return cls(list(map(_joined, parts)), list(names), True)
+        for folder in map(Sweep, runs.folders):
+            rows = np.flatnonzero(rows_with(frame, SOURCE_PATH, str(folder)))
+            run_ids = frame["run_id"].iloc[rows].tolist()
+            found, known = arrays_of(folder.snapshot(), run_ids, wanted)
+            if rows_with(frame, "status", "missing")[rows].any():
+                steps = folder.unfinished_frame()
+                known += [n for n, role in declaration(steps)["roles"].items() if role == "metric"]
+                for run_id, own in steps.groupby("run_id"):
+                    found[str(run_id)] = [{n: floats(own[n]) for n in wanted if n in own}]
+            names |= dict.fromkeys(known)
+            for row, run_id in zip(rows, run_ids, strict=True):
+                histories[row] = _joined(found.get(run_id, []))
+        return cls(histories, list(names), True)
 
     def only(self, numbers: Iterable[int]) -> "Histories":
         """Return the histories of these runs."""
@@ -96,7 +89,7 @@ class Histories:
                     f"{name} is not reported step by step, so it has no curve{hint}"
                 )
 
-    def go_blank(self, metric: str) -> np.ndarray:
+    def ends_blank(self, metric: str) -> np.ndarray:
         """Return a mask of the runs whose last values are blank, which in a table means NaN.
 
         A value is due if the run has paused for longer than ever before, and others have one there.
@@ -173,12 +166,6 @@ def _points(run: History, metric: str, x: str) -> Curve:
     if x == "step" and OWN_STEP in run and not np.isnan(run[OWN_STEP][: len(ys)][logged]).all():
         x = OWN_STEP
     return (run[x][: len(ys)] if x in run else ys * np.nan)[logged], ys[logged]
-
-
-def _floats(column: pd.Series) -> np.ndarray:
-    if column.dtype == float:
-        return column.to_numpy()
-    return pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
 
 
 def _joined(parts: list[History]) -> History:

@@ -11,7 +11,7 @@ from analysis.readers.merging import SHARED
 from analysis.record import code
 from analysis.record.runs import SOURCE_PATH, STOPPING_RULE
 from analysis.run_table import RunTable
-from analysis.schema import count_groups, group_codes
+from analysis.schema import first_rows, group_codes, implied_by
 from analysis.text import plural
 
 _CODE_COLUMNS = ["code_files", "code_hash", "trainable"]
@@ -33,12 +33,9 @@ def with_origins(runs: RunTable) -> RunTable:
     version, texts = code_of(frame)
     labels = dict(zip(sorted(texts), code.version_labels(sorted(texts)), strict=True))
     numbers, versions = pd.factorize(np.array([labels[text] or None for text in texts], object))
-    added = {
-        "source_name" if "source" in frame else "source": source,
-        "code_version" if "code" in frame else "code": pd.Categorical.from_codes(
-            numbers[version], versions
-        ),
-    }
+    coded = pd.Categorical.from_codes(numbers[version], versions)
+    added = {"source_name" if "source" in frame else "source": source}
+    added["code_version" if "code" in frame else "code"] = coded
     frame = frame.assign(**added)
     return replace(runs, frame=frame, rows=frame, origins=list(added))
 
@@ -48,7 +45,7 @@ def code_of(frame: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
     if "code_hash" not in frame and "code_files" not in frame:
         return np.zeros(len(frame), int), [""]
     numbers = pd.factorize(group_codes(frame, [name for name in _CODE_COLUMNS if name in frame]))[0]
-    first = frame.iloc[np.unique(numbers, return_index=True)[1]].reindex(columns=_CODE_COLUMNS)
+    first = frame.iloc[first_rows(numbers)].reindex(columns=_CODE_COLUMNS)
     return numbers, [code.described(*row) for row in first.itertuples(index=False)]
 
 
@@ -67,7 +64,7 @@ def keep_apart(runs: RunTable, grouped: list[str], over: list[str], judged: list
     configuration = [name for name in keys if name not in over]
 
     def splits(keys: list[str], name: str) -> bool:
-        return name in frame and count_groups(frame, [*keys, name]) > count_groups(frame, keys)
+        return name in frame and not implied_by(frame, keys, [name])
 
     if frame[source].nunique() > 1 and source not in keys:
         run = [*keys, "seed", *runs.levels, *frame.columns.intersection(["step", version])]
@@ -87,9 +84,8 @@ def keep_apart(runs: RunTable, grouped: list[str], over: list[str], judged: list
         count = plural(frame[version].nunique(), "version")
         runs = runs.noting(f"These runs come from {count} of the code, which differ in {files}.")
     parameters = list(dict.fromkeys([*runs.schema.parameters, *asked, *apart]))
-    return replace(
-        runs, frame=frame, schema=replace(runs.schema, parameters=parameters), apart=apart
-    )
+    schema = replace(runs.schema, parameters=parameters)
+    return replace(runs, frame=frame, schema=schema, apart=apart)
 
 
 def _short_names(paths: list[str]) -> list[str]:

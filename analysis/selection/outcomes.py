@@ -7,7 +7,7 @@ import pandas as pd
 
 from analysis.record.runs import SOURCE_PATH, keeps_finite_metrics
 from analysis.run_table import RunTable, rows_with
-from analysis.schema import group_codes, is_number
+from analysis.schema import completed, group_codes, is_number
 from analysis.text import plural
 
 
@@ -28,16 +28,19 @@ def with_outcomes(runs: RunTable) -> tuple[RunTable, pd.Index]:
     return replace(runs, frame=frame), frame.index[early]
 
 
+def completed_steps(frame: pd.DataFrame) -> pd.Series:
+    """Return the steps of each completed run and NaN for the others, or nothing if unknown."""
+    has_steps = "steps" in frame and is_number(frame["steps"])
+    return frame["steps"].astype(float).where(completed(frame)) if has_steps else pd.Series()
+
+
 def _ended_early(runs: RunTable) -> np.ndarray:
     """Return a mask of the runs that lack a metric of all the longest seeds of their configuration.
 
     A run that stops early on purpose goes on to report what the others do.
     """
     frame = runs.frame
-    if "step" in frame or "steps" not in frame or not is_number(frame["steps"]):
-        return np.zeros(len(frame), bool)
-    steps = frame["steps"].astype(float).where(rows_with(frame, "status", "completed"))
-    if steps.nunique() < 2:
+    if "step" in frame or (steps := completed_steps(frame)).nunique() < 2:
         return np.zeros(len(frame), bool)
     keys = [*runs.schema.parameters, *frame.columns.intersection(["phase", SOURCE_PATH])]
     siblings = group_codes(frame, [*keys, runs.origins[1]])

@@ -8,9 +8,9 @@ import pandas as pd
 
 from analysis.errors import AnalysisError, listing
 from analysis.run_table import HELD_OUT, RunTable, rows_with
-from analysis.schema import count_groups, group_codes, varying
+from analysis.schema import count_groups, floats, group_codes, implied_by, varying
 from analysis.selection.cells import Groups
-from analysis.text import ABSENCES, Recomputed
+from analysis.text import ABSENCES, Recomputed, extent
 
 
 def average_over(runs: RunTable, over: list[str], grouped: list[str]) -> RunTable:
@@ -36,21 +36,20 @@ def average_over(runs: RunTable, over: list[str], grouped: list[str]) -> RunTabl
             "nothing to average: each must have the same seeds and other parameters"
         )
     others = [name for name in runs.schema.parameters if name not in over]
-    same = [n for n in others if count_groups(frame, [*keys, n]) == count_groups(frame, keys)]
+    same = implied_by(frame, keys, others)
     means = frame[list(dict.fromkeys([*same, *keys, "seed"]))].iloc[first].reset_index(drop=True)
     held_out = [name for name in frame if name.startswith(HELD_OUT)]
     for name in dict.fromkeys([*runs.schema.metrics, *runs.metrics, *held_out]):
-        values = pd.to_numeric(frame[name], errors="coerce").to_numpy(float, na_value=np.nan)
+        values = floats(frame[name])
         if "status" not in frame:  # As in `Cells`, a blank then counts as diverged.
             values = np.where(frame[name].isna(), np.inf, values)
         means[name] = np.bincount(units, values) / sizes
     status = np.where(sizes < expected, "missing", "completed").astype(object)
     for absence in reversed(ABSENCES):
         status[units[rows_with(frame, "status", absence)]] = absence
-    counts = " to ".join(map(str, sorted({expected.min(initial=10**9), expected.max(initial=0)})))
     names = runs.labels.names(over)
     what = f"{names}s" if names in ("fold", "dataset") else f"values of {names}"
-    note = f"Each seed is averaged over {counts} {what}"
+    note = f"Each seed is averaged over {extent(set(expected.astype(int)) or {0})} {what}"
     if differing := [name for name in varying(frame, others) if name not in same]:
         note += f", which differ in {runs.labels.names(differing)} too"
     chosen = [name for name in runs.schema.chosen if name in same]
@@ -70,13 +69,11 @@ def _configuration_keys(runs: RunTable, over: list[str], grouped: list[str]) -> 
     given = [*grouped, *(["step"] if "step" in frame else [])]
     given += varying(frame, ["phase"]) if "phase" in frame else []
     given = [name for name in dict.fromkeys(given) if name != "seed"]
-    keys = [
-        name for name in runs.keys(without=over + given) if frame[name].nunique(dropna=False) > 1
-    ]
+    keys = [n for n in runs.keys(without=over + given) if frame[n].nunique(dropna=False) > 1]
     if runs.schema.chosen or rows_with(frame, "phase", "confirm").any():  # Tuned fold by fold.
         keys = independent(frame, keys, over + given)
-    folds = count_groups(frame, over)
-    return given + [name for name in keys if count_groups(frame, [*over, name]) > folds]
+    of_fold = implied_by(frame, over, keys)
+    return given + [name for name in keys if name not in of_fold]
 
 
 def independent(frame: pd.DataFrame, keys: list[str], given: Sequence[str] = ()) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.errors import AnalysisError, NoStepsError
-from analysis.options import ReadOptions, Where
+from analysis.options import ReadOptions, RunOptions, only
 from analysis.readers.loading import load, load_history
 from analysis.record import Sweep, column_of, is_sweep
 from analysis.record.folder import Location
@@ -23,37 +23,33 @@ Source: TypeAlias = Location | pd.DataFrame | Sequence[Location | pd.DataFrame] 
 
 
 def read_table(
-    source: Source,
-    keys: Iterable[Names] = (),
-    metrics: Iterable[Names] = (),
-    steps: bool = False,
-    stage: Names = None,
-    where: Where = None,
-    x: str | None = None,
-    **options: Unpack[ReadOptions],
+    source: Source, keys: Iterable[Names] = (), metric: Names = None, **options: Unpack[RunOptions]
 ) -> RunTable:
-    """Return the table of a DataFrame, of what `load` takes, or of a list of those.
+    """Return the whole table of a DataFrame, of what `load` takes, or of a list of those.
 
-    With `steps`, a path that is no sweep folder gives a row per step, or per `x` if it has no
-    steps. `keys` and `metrics` are as in `RunTable.of`. Raises `AnalysisError` if it is unreadable.
+    `keys` are the columns that the caller groups by. With `at_best` or `take`, a path that is no
+    sweep folder gives a row per step, or per `x` if it has no steps. Raises `AnalysisError` if the
+    source is unreadable.
     """
     if isinstance(source, RunTable):
         return source
+    how = only(ReadOptions, options)
     if isinstance(source, pd.DataFrame):
-        if any(options.values()):
-            source = (load_history if "step" in source else load)(source, **options)
+        if any(how.values()):
+            source = (load_history if "step" in source else load)(source, **how)
     else:
-        several = listed(source)
+        several, steps = listed(source), options.get("at_best") or options.get("take")
         in_folders = all(not isinstance(each, pd.DataFrame) and is_sweep(each) for each in several)
         try:
-            source = (load_history if steps and not in_folders else load)(*several, **options)
+            source = (load_history if steps and not in_folders else load)(*several, **how)
         except NoStepsError:
-            if not x:
+            if not options.get("x"):
                 raise
-            source = load(*several, **options)
-    keys = list(keys)
+            source = load(*several, **how)
+    keys = [*keys, options.get("over")]
+    metrics = [metric, options.get("select_on"), options.get("at_best")]
     is_by_stage = any(STAGE in split_names(names) for names in keys)
-    source = stages.of_stage(source, stage, where, is_by_stage)
+    source = stages.of_stage(source, options.get("stage"), options.get("where"), is_by_stage)
     return with_origins(stages.with_levels(RunTable.of(source, keys, metrics), source))
 
 
@@ -63,26 +59,6 @@ def listed(source: Source) -> list[Location | pd.DataFrame]:
     if not several or not all(isinstance(s, str | os.PathLike | pd.DataFrame) for s in several):
         raise AnalysisError("expected a path, a DataFrame, or a list of those")
     return several
-
-
-def stored_steps(runs: RunTable, option: str) -> tuple[pd.DataFrame, np.ndarray]:
-    """Return the steps in the runs' sweep folders, and the position of each one's run, or -1.
-
-    Raises `AnalysisError`, which names the `option`, if the runs come from no folder.
-    """
-    frame, parts, owners = runs.frame, [], []
-    if not runs.folders or "run_id" not in frame:
-        raise AnalysisError(
-            f"{option} needs each run's steps: a sweep folder, or what load_history returns"
-        )
-    for folder in runs.folders:
-        own = np.flatnonzero(rows_with(frame, SOURCE_PATH, folder))
-        steps = Sweep(folder).history_frame()
-        steps.attrs = {}
-        positions = pd.Index(frame["run_id"].iloc[own]).get_indexer(steps["run_id"])
-        parts.append(steps)
-        owners.append(np.append(own, -1)[positions])
-    return pd.concat(parts, ignore_index=True), np.concatenate(owners)
 
 
 def is_current(runs: RunTable) -> np.ndarray:

@@ -7,9 +7,9 @@ import pandas as pd
 
 from analysis.errors import AnalysisError, warn
 from analysis.run_table import HELD_OUT, RunTable, is_fold
-from analysis.schema import group_codes, varying
+from analysis.schema import first_rows, group_codes, varying
 from analysis.selection.cells import Cells, Groups
-from analysis.text import describe, plural
+from analysis.text import describe, extent, plural
 
 
 def keep_best(runs: RunTable, on: str, by: list[str]) -> RunTable:
@@ -31,13 +31,12 @@ def keep_best(runs: RunTable, on: str, by: list[str]) -> RunTable:
     if len(set(zip(contests, cells.scales, strict=True))) > len(set(contests)):
         raise runs.refuse_incomparable(on)
     sign = runs.require_sign(on)
-    merit = np.where(
-        cells.absent["diverged"] + cells.unreached > 0, -np.inf, cells.signed_means(sign)
-    )
+    is_barred = cells.absent["diverged"] + cells.unreached > 0
+    merit = np.where(is_barred, -np.inf, cells.signed_means(sign))
     failures = pd.Series(cells.failure_rate).where(np.isfinite(merit))
     merit[failures > failures.groupby(contests).transform("min")] = -np.inf
     ranked = np.lexsort((-merit, contests))
-    winners = ranked[np.unique(contests[ranked], return_index=True)[1]]
+    winners = ranked[first_rows(contests[ranked])]
     unusable = np.isinf(merit[winners])
     if unusable.all():
         raise AnalysisError(f"every configuration has a diverged seed or no value of {on}")
@@ -50,10 +49,9 @@ def keep_best(runs: RunTable, on: str, by: list[str]) -> RunTable:
         if absences := cells.absences(group):
             name, seeds = describe(groups.settings(group)), plural(cells.n[group], "seed")
             warn(f"{name} was selected on {seeds} only ({absences})")
-    sizes = np.bincount(contests)[~unusable]
-    count = plural(sizes.max(), "configuration")
-    if sizes.min() < sizes.max():
-        count = f"{sizes.min()} to {count}"
+    is_short = (cells.n == 0) & (cells.absent["pruned"] > 0)
+    sizes = np.bincount(contests[~is_short], minlength=len(winners))[~unusable]
+    count = f"{extent(sizes)} configurations" if sizes.max() > 1 else "1 configuration"
     note = f"Best of {count} by mean {runs.labels.name(on)}"
     note += f", chosen per {runs.labels.names(by)}." if by else "."
     if (np.bincount(contests, merit == merit[winners][contests])[~unusable] > 1).any():
@@ -85,13 +83,13 @@ def _stand_ins(cells: Cells, field: np.ndarray, sign: int) -> dict[int, int]:
     for place, (group, own) in enumerate(zip(field, seeds, strict=True)):
         _, ours, winners = np.intersect1d(own, seeds[0], return_indices=True)
         scores[place, winners] = sign * cells.values(group)[ours]
-        rows[place, winners] = cells.rows(group)[ours]
+        rows[place, winners] = cells.rows(group).to_numpy()[ours]
     found = {}
     for seed in range(n):
         choosing = scores[:, (seed + 1 + np.arange(max((n - 1) // 2, 1))) % n]
-        merit = pd.DataFrame(choosing).mean(axis=1).where(rows[:, seed] >= 0)
+        merit = np.where(rows[:, seed] >= 0, pd.DataFrame(choosing).mean(axis=1), np.nan)
         # Of tied configurations the first is taken, and not the winner, which saw this seed.
-        best = np.flatnonzero(merit == merit.max())
+        best = np.flatnonzero(merit == np.nanmax(merit))
         if pick := best[np.argmin(field[best])]:
             found[rows[0, seed]] = rows[pick, seed]
     return found
@@ -108,10 +106,8 @@ def _with_held_out(runs: RunTable, candidates: pd.DataFrame, stand_ins: dict[int
         wanted = table[keys].reset_index(drop=True).assign(**{"\0row": labels})
         found = wanted.merge(source.reset_index(names="\0row"), "left", ["\0row", *keys])
         metrics = dict.fromkeys([*runs.schema.metrics, *runs.metrics])
-        return table.assign(
-            **{HELD_OUT + m: found.get(HELD_OUT + m, found[m]).array for m in metrics}
-        )
+        held_out = {HELD_OUT + m: found.get(HELD_OUT + m, found[m]).array for m in metrics}
+        return table.assign(**held_out)
 
-    rows = runs.rows[runs.rows.index.isin(runs.frame.index)]
-    rows = filled(rows, runs.rows if runs.over else candidates, runs.over)
+    rows = filled(runs.kept_rows, runs.rows if runs.over else candidates, runs.over)
     return replace(runs, frame=filled(runs.frame, candidates, []), rows=rows)

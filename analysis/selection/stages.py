@@ -17,11 +17,21 @@ from analysis.record.runs import SOURCE_PATH
 from analysis.record.stages import STAGE
 from analysis.record.variants import VARIANT
 from analysis.run_table import HELD_OUT, RunTable, rows_with
-from analysis.schema import Names, count_groups, declaration, group_codes, is_number, split_names
+from analysis.schema import (
+    Names,
+    completed,
+    count_groups,
+    declaration,
+    floats,
+    group_codes,
+    implied_by,
+    is_number,
+    split_names,
+)
 from analysis.schema.roles import DEFAULT_METRICS
 from analysis.selection.where import apply_where, parse_where
 from analysis.stats import nested
-from analysis.text import Advice, Proviso, Recomputed, plural
+from analysis.text import Advice, CountNote, Proviso, Recomputed, plural
 
 SEED = ".seed"
 _EVIDENT = 0.05  # The p below which a caption says that children share their seeds' luck.
@@ -109,7 +119,7 @@ def with_levels(runs: RunTable, frame: pd.DataFrame) -> RunTable:
     for level in () if runs.schema.declared else levels:
         own = [n for n in parameters if n.startswith(level.removesuffix("seed"))]
         for name in own if runs.frame[level].nunique() > 1 else ():
-            if count_groups(runs.frame, [name]) == count_groups(runs.frame, [name, level]):
+            if implied_by(runs.frame, [name], [level]):
                 parameters.remove(name)
                 metrics += [name] if is_number(runs.frame[name]) else []
     implied = [name for stage in ancestors for name in _of_variant(runs, stage, parameters)]
@@ -126,12 +136,7 @@ def _of_variant(runs: RunTable, stage: str, parameters: list[str]) -> list[str]:
         return []
     needed = {variant}.union(*runs.incomparable_across.values())
     own = [name for name in parameters if name.startswith(f"{stage}.") and name not in needed]
-    count = count_groups(frame, [variant])
-    return [
-        n
-        for n in own
-        if count_groups(frame, [n]) > 1 and count_groups(frame, [variant, n]) == count
-    ]
+    return implied_by(frame, [variant], (name for name in own if count_groups(frame, [name]) > 1))
 
 
 def average_children(runs: RunTable, grouped: list[str]) -> RunTable:
@@ -179,10 +184,10 @@ def average_children(runs: RunTable, grouped: list[str]) -> RunTable:
     units = pd.factorize(pd.MultiIndex.from_arrays([configs, seeds]))[0]
     first, sizes = np.unique(units, return_index=True, return_counts=True)[1:]
     means = frame.assign(seed=seeds).iloc[first].reset_index(drop=True)
-    done = rows_with(frame, "status", "completed") | ("status" not in frame)
+    done = completed(frame)
     held_out = [name for name in frame if name.startswith(HELD_OUT)]
     for name in dict.fromkeys([*runs.schema.metrics, *runs.metrics, *held_out]):
-        values = pd.to_numeric(frame[name], errors="coerce").to_numpy(float, na_value=np.nan)
+        values = floats(frame[name])
         if "status" not in frame:  # As in `Cells`, a blank then counts as diverged.
             values = np.where(np.isnan(values), np.inf, values)
         means[name] = _means(np.where(done, values, np.nan), units, sizes)
@@ -191,15 +196,13 @@ def average_children(runs: RunTable, grouped: list[str]) -> RunTable:
         status[units[rows_with(frame, "status", loss)]] = loss
     stage = " or ".join(name.removesuffix(SEED) for name in counted)
     counts = " to ".join(map(str, sorted({sizes.min(), sizes.max()})))
-    notes = [f"n counts the seeds of {stage}."]
+    each, luck = "", []
     if sizes.max() > 1:
-        notes = [
-            f"n counts the seeds of {stage}: each is the mean of the {counts} runs made from it."
-        ]
-        notes += _shared_luck(runs, seeds.to_numpy(), done)
+        each = f": each is the mean of the {counts} runs made from it"
+        luck = _shared_luck(runs, seeds.to_numpy(), done)
     behind = done | (status[units] != "completed")  # An unfinished run is no part of a mean.
     return replace(
-        runs.noting(*(n if isinstance(n, Advice) else Recomputed(n) for n in notes)),
+        runs.noting(CountNote(f"n counts the seeds of {stage}{each}."), *luck),
         frame=means.assign(status=status),
         rows=runs.rows.loc[frame.index[behind]].set_axis(units[behind]),
         asked_seeds=[seed for seed in asked[0] if all(seed in own for own in asked)],
@@ -222,16 +225,18 @@ def _means(values: np.ndarray, units: np.ndarray, sizes: np.ndarray) -> list[flo
 
 
 def _shared_luck(runs: RunTable, parents: np.ndarray, done: np.ndarray) -> list[str]:
-    """All parents' children have the same seeds, whose luck no number of parents averages out."""
+    """If all parents' children have the same seeds, no number of parents averages them out."""
     frame = runs.frame
     for metric in runs.metrics:
-        values = pd.to_numeric(frame[metric], errors="coerce").to_numpy(float, na_value=np.nan)
+        values = floats(frame[metric])
         usable = done & np.isfinite(values)
         table = nested.crossed(values[usable], parents[usable], frame["seed"].to_numpy()[usable])
         if table is not None and nested.shared_seed_p(table) < _EVIDENT:
             return [
-                f"The last stage's seed moves {runs.labels.name(metric)} alike under every parent, "
-                f"so the means hold for these {table.shape[1]} seeds of it.",
-                Advice("To average over that too, say `fresh_seeds: true` under its `needs`."),
+                Recomputed(
+                    f"The last stage's seed moves {runs.labels.name(metric)} alike under every "
+                    f"parent, so the means hold for these {table.shape[1]} seeds of it."
+                ),
+                Advice("To average over that too, leave `fresh_seeds: false` out of its `needs`."),
             ]
     return []

@@ -1,5 +1,7 @@
 """The `where` option: choosing runs by the values of their columns."""
 
+import itertools
+import json
 import operator
 import re
 from collections.abc import Mapping, Sequence
@@ -12,12 +14,13 @@ from analysis.errors import AnalysisError, unknown
 from analysis.labels import Labels
 from analysis.options import Where
 from analysis.record import RESERVED_NAMES
-from analysis.schema import find_parameter, group_codes, is_number
+from analysis.schema import find_parameter, floats, group_codes, is_number
 from analysis.text import as_float, is_null, label, value_labels
 
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _CONDITION = re.compile(r"\s*([^=!<>]+?)\s*(==|!=|<=|>=|=|<|>)\s*(.*?)\s*", re.DOTALL)
-_NEXT_CONDITION = re.compile(r",(?=\s*[\w./-]+\s*(?:!=|[=<>]))")
+_QUOTED = r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'  # As JSON writes a text.
+_NEXT_CONDITION = re.compile(rf"(?<=[=,]){_QUOTED}|(,)(?=\s*[\w./-]+\s*(?:!=|[=<>]))")
 
 
 class Condition(NamedTuple):
@@ -49,7 +52,9 @@ def parse_where(frame: pd.DataFrame, where: Where) -> list[Condition]:
         ]
     conditions = []
     for text in [where] if isinstance(where, str) else where or ():
-        for part in _NEXT_CONDITION.split(text):
+        commas = [found.start() for found in _NEXT_CONDITION.finditer(text) if found[1]]
+        for before, after in itertools.pairwise([-1, *commas, len(text)]):
+            part = text[before + 1 : after]
             match = _CONDITION.fullmatch(part)
             if not match:
                 raise AnalysisError(
@@ -107,20 +112,21 @@ def _compact(text: str) -> str:
 
 
 def split_values(text: str) -> list[str]:
-    """Return the values in "a,b" or "[32,32],[64]": a comma inside brackets is part of a value."""
+    """Return the values in `a,b`, `[32,32],[64]` or `"q,v",k`, without their double quotes."""
     parts, depth = [""], 0
-    for character in text:
-        depth += (character in "[({") - (character in "])}")
-        if character == "," and depth <= 0:
+    for token in re.findall(rf"(?<![^,\s]){_QUOTED}|.", text, re.DOTALL):
+        depth += (token in "[({") - (token in "])}")
+        if token == "," and depth <= 0:
             parts.append("")
         else:
-            parts[-1] += character
-    return [part.strip() for part in parts]
+            parts[-1] += token
+    parts = [part.strip() for part in parts]
+    return [json.loads(part) if re.fullmatch(_QUOTED, part) else part for part in parts]
 
 
 def _alternatives(column: pd.Series, value: Any) -> list[Any]:
     """Return the values that a text or a list names, which is one if the column holds it whole."""
-    several = isinstance(value, list) or (isinstance(value, str) and "," in value)
+    several = isinstance(value, list) or (isinstance(value, str) and {*',"'} & {*value})
     if several and _compact(str(value)) not in {_compact(str(each)) for each in column.unique()}:
         return value if isinstance(value, list) else split_values(value)
     return [str(value) if isinstance(value, list) else value]
@@ -139,8 +145,7 @@ def _holds(column: pd.Series, condition: Condition) -> np.ndarray:
     if condition.relation in _ORDERINGS:
         if not is_number(column) or np.isnan(as_float(value)):
             raise AnalysisError(f"'{condition}' needs a numeric column and a number")
-        numbers = column.to_numpy(float, na_value=np.nan)
-        return _ORDERINGS[condition.relation](numbers, float(value))
+        return _ORDERINGS[condition.relation](floats(column), float(value))
     found = np.zeros(len(column), bool)
     for wanted in _alternatives(column, value):
         found |= equals(column, wanted)

@@ -14,6 +14,7 @@ from sweeper_common.scores import without_repeats
 Curve = tuple[np.ndarray, np.ndarray]  # Its x values, which never fall, and its y values.
 _FEW_POINTS = 200
 PARTS = 20
+_NEAR = 0.3  # The share of a curve's points, to either side, that count as a point's neighbours.
 
 
 def common_x(curves: Sequence[Curve]) -> np.ndarray:
@@ -24,7 +25,9 @@ def common_x(curves: Sequence[Curve]) -> np.ndarray:
     if not curves:
         return np.empty(0)
     start, end = max(xs[0] for xs, _ in curves), min(xs[-1] for xs, _ in curves)
-    every = np.unique(np.concatenate([xs for xs, _ in curves]))
+    first = curves[0][0]
+    others = (xs for xs, _ in curves if not np.array_equal(xs, first))
+    every = np.unique(np.concatenate([first, *others]))
     every = every[(start <= every) & (every <= end)]
     count = min(len(every), max(_FEW_POINTS, *(len(xs) for xs, _ in curves)))
     return every[np.linspace(0, len(every) - 1, count).round().astype(int)]
@@ -32,7 +35,13 @@ def common_x(curves: Sequence[Curve]) -> np.ndarray:
 
 def on_grid(curves: Sequence[Curve], grid: np.ndarray) -> np.ndarray:
     """Return the (curves, points) values at these x values, by linear interpolation."""
-    return np.array([np.interp(grid, *without_repeats(*curve)) for curve in curves])
+    return np.array(
+        [
+            ys if np.array_equal(xs, grid) else np.interp(grid, *without_repeats(xs, ys))
+            for xs, ys in curves
+        ],
+        float,
+    )
 
 
 def averaged(curves: Sequence[Curve]) -> Curve:
@@ -81,7 +90,8 @@ def difference_band(a: np.ndarray, b: np.ndarray, paired: bool, level: float = 0
     """Return mean(a) − mean(b) in a band that holds at all points at once, with this probability.
 
     `a` and `b` are (seeds, points), with the same seeds if `paired`. At each point this is the
-    paired or Welch's t interval, with a larger critical value.
+    paired or Welch's t interval, with a larger critical value and an error that is no less than
+    its neighbours'.
     """
     samples = [a - b] if paired else [a, b]
     diff = a.mean(0) - b.mean(0)
@@ -97,8 +107,20 @@ def difference_band(a: np.ndarray, b: np.ndarray, paired: bool, level: float = 0
     df = 1 / sum(np.mean((each**2).sum(0) ** 2) / (len(each) - 1) for each in directions)
     chords = np.linalg.norm(np.diff(np.vstack(directions), axis=1), axis=0)
     length = float(2 * np.arcsin((chords / 2).clip(max=1)).sum())
-    width = np.where(varies, error, np.nan) * critical_value(length, varies.sum(), df, 1 - level)
+    error = np.where(varies, _at_least_the_neighbours(error), np.nan)
+    width = error * critical_value(length, varies.sum(), df, 1 - level)
     return Band(diff, diff - width, diff + width)
+
+
+def _at_least_the_neighbours(error: np.ndarray) -> np.ndarray:
+    """Raise each standard error to the root mean square of those near it.
+
+    Real curves dip now and then. Where none of a few seeds happens to, their spread is far too
+    small, and somewhere along a curve that is the rule. The dips show at other points.
+    """
+    points = np.arange(len(error))
+    is_near = np.abs(points - points[:, None]) <= _NEAR * len(error)
+    return np.maximum(error, np.sqrt(is_near @ error**2 / is_near.sum(1)))
 
 
 def critical_value(length: float, points: int, df: float, alpha: float) -> float:

@@ -71,14 +71,13 @@ class Contrast:
         if self._n.min() < 2:
             return Estimate(float(means.sum()), math.nan, 0)
         variance = float(np.sum(_sums(self._seed, residuals) ** 2))
-        return Estimate(
-            float(means.sum()), variance, self._freedom(_sums(self._term, residuals**2))
-        )
+        freedom = self._freedom(_sums(self._term, residuals**2))
+        return Estimate(float(means.sum()), variance, freedom)
 
     def weight(self, estimate: Estimate) -> float:
         """Return the contrast's mean square about zero, in units of one run's variance.
 
-        If the true value is zero, this is independent of the t statistic. So `weighted_holm` may
+        If the true value is zero, this is independent of the t statistic. So `fixed.holm` may
         favour large effects by it, and keep its level (Westfall, Kropf and Finos, 2004).
         """
         value, variance, freedom = estimate
@@ -119,18 +118,6 @@ def flip_p(differences: np.ndarray, p: np.ndarray) -> float:
     """
     above = np.where(differences > 0, p / 2, 1 - p / 2)
     return min(1.0, (len(p) - 1) * float(max(above.min(), (1 - above).min())))
-
-
-def weighted_holm(p: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return p after Holm's (1979) correction, where each test's part of the level is its weight.
-
-    A NaN is a test that was not made, and stays NaN.
-    """
-    order = np.argsort(p / weights)[: np.count_nonzero(~np.isnan(p))]
-    remaining = np.cumsum(weights[order][::-1])[::-1]
-    corrected = np.full(len(p), np.nan)
-    corrected[order] = np.minimum(np.maximum.accumulate(p[order] / weights[order] * remaining), 1)
-    return corrected
 
 
 def shares(

@@ -2,7 +2,8 @@
 
 import bisect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +18,10 @@ _VALUES_PER_CHUNK = 2_000_000
 class Difference(NamedTuple):
     """mean(a) - mean(b), its interval and its two-sided p; NaN where the seeds are too few."""
 
-    diff: float
-    ci_low: float
-    ci_high: float
-    p: float
+    diff: float = math.nan
+    ci_low: float = math.nan
+    ci_high: float = math.nan
+    p: float = math.nan
 
 
 def rounding_noise(values: np.ndarray) -> float:
@@ -63,6 +64,13 @@ def t_half_width(std: np.ndarray, n: np.ndarray, level: float) -> np.ndarray:
     return np.where(n > 1, std * factor[size_of], np.nan)
 
 
+def half_width(kind: str, std: np.ndarray, n: np.ndarray, level: float) -> np.ndarray:
+    """Return the ± of each mean, where `kind` is "t", "se" or "std"."""
+    if kind == "t":
+        return t_half_width(std, n, level)
+    return std / np.sqrt(np.maximum(n, 1)) if kind == "se" else std
+
+
 def variance(values: np.ndarray) -> float:
     """Return the sample variance: exactly zero for equal values, and NaN for fewer than two."""
     if len(values) < 2:
@@ -75,7 +83,7 @@ def variance(values: np.ndarray) -> float:
 def paired_test(a: np.ndarray, b: np.ndarray, level: float) -> Difference:
     """Return Student's t-test on a - b, for two arrays in the same seed order."""
     if not len(a):
-        return t_test(math.nan, math.nan, 0, level)
+        return Difference()
     gaps, n = a - b, len(a)
     return t_test(float(gaps.sum()) / n, math.sqrt(variance(gaps) / n), n - 1, level)
 
@@ -87,7 +95,7 @@ def corrected_test(values: np.ndarray, folds: int, level: float) -> Difference:
     training data, so the variance gains the ratio of test to training size, 1 / (folds - 1).
     """
     if not values.size:
-        return t_test(math.nan, math.nan, 0, level)
+        return Difference()
     if values.ndim == 2 and (values == values[0]).all():
         values = values[0]  # Repeats that change nothing are one.
     error = math.sqrt(variance(values.ravel()) * (1 / values.size + 1 / (folds - 1)))
@@ -97,7 +105,7 @@ def corrected_test(values: np.ndarray, folds: int, level: float) -> Difference:
 def welch_test(a: np.ndarray, b: np.ndarray, level: float) -> Difference:
     """Return the t-test for independent samples of unequal variance."""
     if not (len(a) and len(b)):
-        return t_test(math.nan, math.nan, 0, level)
+        return Difference()
     diff = float(a[0] - b[0] + np.mean(a - a[0]) - np.mean(b - b[0]))
     of_a, of_b = variance(a) / len(a), variance(b) / len(b)
     freedom = 1.0
@@ -110,7 +118,7 @@ def welch_test(a: np.ndarray, b: np.ndarray, level: float) -> Difference:
 def t_test(diff: float, error: float, freedom: float, level: float) -> Difference:
     """Return the t-test of a difference with this standard error."""
     if math.isnan(error):
-        return Difference(diff, math.nan, math.nan, math.nan)
+        return Difference(diff)
     if error == 0:
         return Difference(diff, diff, diff, float(diff == 0))
     half = float(special.stdtrit(freedom, (1 + level) / 2)) * error
@@ -118,12 +126,16 @@ def t_test(diff: float, error: float, freedom: float, level: float) -> Differenc
     return Difference(diff, diff - half, diff + half, p)
 
 
-def holm(p: np.ndarray) -> np.ndarray:
-    """Return p after Holm's correction. A NaN is a test that was not made, and stays NaN."""
-    tests = int(np.count_nonzero(~np.isnan(p)))
-    order = np.argsort(p)[:tests]
+def holm(p: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """Return p after Holm's (1979) correction, where each test's part of the level is its weight.
+
+    The weights are equal by default. A NaN is a test that was not made, and stays NaN.
+    """
+    weights = np.ones(len(p)) if weights is None else weights
+    order = np.argsort(p / weights)[: np.count_nonzero(~np.isnan(p))]
+    remaining = np.cumsum(weights[order][::-1])[::-1]
     corrected = np.full(len(p), np.nan)
-    corrected[order] = np.minimum(np.maximum.accumulate(p[order] * np.arange(tests, 0, -1)), 1)
+    corrected[order] = np.minimum(np.maximum.accumulate(p[order] / weights[order] * remaining), 1)
     return corrected
 
 
@@ -187,3 +199,10 @@ def bootstrap_interval(
     method: Any = "linear" if np.isfinite(estimated).all() else "nearest"
     low, high = np.quantile(estimated, [(1 - level) / 2, (1 + level) / 2], method=method)
     return float(low), float(high)
+
+
+def bootstrap_means(samples: Iterable[np.ndarray], level: float) -> np.ndarray:
+    """Return the (2, samples) ends of each mean's percentile interval, from the same draws."""
+    mean: Any = partial(np.mean, axis=-1)
+    ends = [bootstrap_interval([each], mean, level, np.random.default_rng(0)) for each in samples]
+    return np.reshape(ends, (-1, 2)).T

@@ -54,11 +54,8 @@ def _by_t_test(a: np.ndarray, b: np.ndarray, alpha: float) -> Interval:
     # Coarse scores can give equal differences by chance. Wait until a sign test would reject too.
     if std <= noise and 2 * 0.5 ** len(a) > alpha:
         return Interval(len(a), diff, mean=diff, std=std)
-    if (
-        std <= noise
-        and abs(diff) <= noise
-        and (step := _resolution(np.append(a, b), noise)) < math.inf
-    ):
+    all_tie = std <= noise and abs(diff) <= noise
+    if all_tie and (step := _resolution(np.append(a, b), noise)) < math.inf:
         low, high, p = -step, step, 1.0
     z = math.copysign(special.ndtri(p / 2), diff)
     return Interval(len(a), diff, low, high, diff, std, z, (low > 0) - (high < 0))

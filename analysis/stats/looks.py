@@ -38,9 +38,9 @@ class Look(NamedTuple):
     alpha_best: float = 0.0
 
 
-def fewest_seeds(assume: Assume, contests: int, level: float = LEVEL) -> int:
+def fewest_seeds(assume: Assume, contests: int) -> int:
     """Return the smallest `max_seeds` with which each of so many contests can reach a verdict."""
-    return 2 if assume == "normal" else signed_rank.fewest_pairs(_planned_error(contests, level))
+    return 2 if assume == "normal" else signed_rank.fewest_pairs(_planned_error(contests, LEVEL))
 
 
 def schedule(assume: Assume, first: int, planned: int, contests: int) -> tuple[int, ...]:

@@ -123,9 +123,8 @@ class Rule:
         """Return the comparison as of this look."""
         own = [scores[side][: look.seeds] for side in (pair.a, pair.b)]
         a, b = (Side.of("", side) for side in own)
-        found = intervals.measure(
-            self.assume, self._values(own[0]), self._values(own[1]), look.alpha
-        )
+        values = self._values(own[0]), self._values(own[1])
+        found = intervals.measure(self.assume, *values, look.alpha)
         pair = Comparison(pair.a, pair.b, look.seeds, found, withdrawn=pair.withdrawn)
         # A side that always crashes has a bug, but one that never reaches its target is worse.
         if any(not (len(side.values) or (side.unreached and found.n)) for side in (a, b)):
@@ -165,9 +164,8 @@ class Rule:
     def _values(self, scores: Sequence[Score]) -> np.ndarray:
         """Return the scores as floats. A loss is infinitely bad, and a missing run is NaN."""
         words = dict.fromkeys(LOSSES, -self.sign * math.inf)
-        return np.array(
-            [words.get(s, math.nan) if isinstance(s, str) else s for s in scores], float
-        )
+        values = [words.get(s, math.nan) if isinstance(s, str) else s for s in scores]
+        return np.array(values, float)
 
     def verdict(self, found: Interval) -> str:
         """Return what a test shows by itself: "better", "worse", "equivalent" or "undecided"."""
@@ -224,12 +222,8 @@ class Rule:
         later = [each for each in self.allowed if each.seeds > look.seeds]
         if later[-1].alpha_best and all(c.state != "given_up" for c in comparisons):
             later = [Look(each.seeds, each.alpha_best) for each in later]
-        hopeless = [
-            c
-            for c in comparisons
-            if c.state == "waiting" and leader in (c.a, c.b) and self._is_hopeless(c, later)
-        ]
-        ended = {(c.a, c.b): c.ended("given_up") for c in hopeless}
+        rivalries = (c for c in comparisons if c.state == "waiting" and leader in (c.a, c.b))
+        ended = {(c.a, c.b): c.ended("given_up") for c in rivalries if self._is_hopeless(c, later)}
         rivals = {side for pair in ended for side in pair} - {leader}
         return _without([ended.get((c.a, c.b), c) for c in comparisons], rivals)
 

@@ -24,7 +24,9 @@ class OptunaSpace:
         self.distributions: dict[str, BaseDistribution] = {}
         self._as_text: set[str] = set()
         for name, extent in space.items():
-            ((kind, values),) = (item for item in extent.items() if item[0] != "step")
+            ((kind, values),) = (
+                item for item in extent.items() if item[0] not in ("step", "start")
+            )
             if kind == "choice":
                 types = set(map(type, values))
                 if not (types <= {int, float} or types <= {str, bool, type(None)}):

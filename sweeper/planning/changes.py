@@ -31,18 +31,29 @@ def announce(
     for name in plan.parameter_names:
         if roles.get(record.column_of(name)) == "metric":
             raise InputError(f"{name} is a metric of earlier runs here: rename the parameter")
-    for note in [
-        *differences(plan, runs, earlier, results),
-        *stale_note(folder, stale_runs(folder, plan, runs, earlier, results)),
-        *_record_new_parameters(folder, plan, runs, results),
-    ]:
+    notes, _ = compare(folder, plan, runs, earlier, results)
+    for note in notes + _record_new_parameters(folder, plan, runs, results):
         log.info("note: %s", note)
 
 
-def differences(
-    plan: Plan, runs: list[Run], manifest: dict[str, Any], results: pa.Table
-) -> Iterator[str]:
-    """Yield sentences on how the plan differs from what the folder holds."""
+def compare(
+    folder: Sweep, plan: Plan, runs: list[Run], manifest: dict[str, Any], results: pa.Table
+) -> tuple[list[str], int]:
+    """Return sentences on how the plan differs from the folder, and the number of stale runs."""
+    run_ids = pa.array([run.run_id for run in runs], pa.string())
+    planned = results.filter(pc.is_in(results["run_id"], run_ids))
+    notes = list(_changed_keys(plan, manifest))
+    if not plan.spec.search and (others := len(results) - len(planned)):
+        notes.append(
+            f"{others} earlier runs are not part of this spec: they stay, under their own ids"
+        )
+    notes += _changed_defaults(plan, manifest)
+    if stale := Staleness(folder, manifest, plan.project.folder, plan.code).of(planned):
+        notes.append(staleness.advice(len(stale), staleness.changed_since(stale), str(folder)))
+    return notes, len(stale)
+
+
+def _changed_keys(plan: Plan, manifest: dict[str, Any]) -> Iterator[str]:
     # Through `Spec`, so that a key which is newer than the folder gets its default.
     specs = [spec.model_dump() for spec in (Spec.model_validate(manifest["spec"]), plan.spec)]
     both_search = all(spec["search"] for spec in specs)
@@ -54,24 +65,6 @@ def differences(
         was, new = (side.get(key, "not set") for side in (before, now))
         if was != new and key.partition(".")[0] not in added:
             yield f"the spec has changed: {key} was {was:.200}, and is now {new:.200}"
-    planned = pc.is_in(results["run_id"], pa.array([run.run_id for run in runs], pa.string()))
-    if not plan.spec.search and (others := len(results) - (pc.sum(planned).as_py() or 0)):
-        yield f"{others} earlier runs are not part of this spec: they stay, under their own ids"
-    yield from _changed_defaults(plan, manifest)
-
-
-def stale_runs(
-    folder: Sweep, plan: Plan, runs: list[Run], manifest: dict[str, Any], results: pa.Table
-) -> dict[str, list[str]]:
-    """Return what has changed since each of the plan's runs that ran with other code."""
-    planned = pc.is_in(results["run_id"], pa.array([run.run_id for run in runs], pa.string()))
-    return Staleness(folder, manifest, plan.project.folder, plan.code).of(results.filter(planned))
-
-
-def stale_note(folder: Sweep, stale: dict[str, list[str]]) -> list[str]:
-    """Return a sentence on the stale runs and how to redo them, if there are any."""
-    changed = staleness.changed_since(stale)
-    return [staleness.advice(len(stale), changed, str(folder))] if stale else []
 
 
 def _changed_defaults(plan: Plan, manifest: dict[str, Any]) -> Iterator[str]:

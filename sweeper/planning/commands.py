@@ -1,25 +1,33 @@
-"""A spec's commands as trainables, and what can be seen to be wrong with them before any run."""
+"""A spec's commands as trainables and as lines to show, and their checks before any run."""
 
 import contextlib
+import itertools
 import os
 import re
+import shlex
 import shutil
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from analysis.record import Sweep
+from analysis.record.folder import FILES
 from search_spaces import Configuration, Spec
 from search_spaces.errors import KeyPath
+from sweeper.planning.plan import Plan
+from sweeper.planning.staged_plan import StagedPlan
 from sweeper.project.code import SweepCode
+from sweeper.runs import Run
 from sweeper_common.errors import nearest, suggestion
 from sweeper_common.optional import check_installed
 from trainables.builtin import BUILTINS
-from trainables.command import Command, arguments, flags
+from trainables.command import Command, arguments, scripts
 from trainables.command.process import search_path
 
 _INTERPRETER = re.compile(r"python[\d.]*|(ba|z|da)?sh|torchrun|Rscript|julia|node")
 _SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".R", ".jl", ".js")
+_MOST_LINES = 1_000
 
 
 def of(spec: Spec) -> dict[str, Command]:
@@ -76,16 +84,16 @@ def check(
             warnings.warn(f"{spec.origin.place(_place(name))}: {message}", stacklevel=1)
 
 
-def check_programs(spec: Spec, targets: dict[str, Any], configs: list[Configuration]) -> None:
+def check_programs(plan: Plan) -> None:
     """Raise `InputError` if this machine lacks a library, program or variable that a run needs."""
+    spec, configs = plan.spec, plan.configurations
     for name in BUILTINS.keys() & {config.trainable for config in configs}:
         for library in ("torch", "torchvision", "gpytorch", "sklearn"):
             check_installed(library, f"the built-in {name}", "models")
-    commands = {name: target for name, target in targets.items() if isinstance(target, Command)}
     with contextlib.chdir(spec.folder):
-        for name, command in commands.items():
-            for variable in filter(_is_variable, arguments.names_in(command.words)):
-                if (variable := variable.removeprefix(arguments.ENVIRONMENT)) not in os.environ:
+        for name, command in plan.commands.items():
+            for variable in command.variables:
+                if variable not in os.environ:
                     raise spec.origin.error(_place(name), f"the variable {variable} is not set")
             for program, _ in _programs(command, [c for c in configs if c.trainable == name]):
                 if program and not shutil.which(program, path=search_path()):
@@ -146,7 +154,7 @@ def _check_flags(spec: Spec, name: str, configs: list[Configuration], code: list
     for option in dict.fromkeys(option for option, value in values if value is False):
         how = f"${{args_no_boolean_flags}} passes {option}=false by leaving --{option} out"
         advice = "use ${args_negated_flags} if the script takes --no-…, or else ${args}"
-        if is_on := flags.is_on_by_default(option, code):
+        if is_on := scripts.is_on_by_default(option, code):
             problem = f"{how}, but the script has it on by default, so false would run as true"
             raise spec.origin.error(_place(name), f"{problem}: {advice}")
         if is_on is None:
@@ -211,3 +219,27 @@ def _warnings(spec: Spec, command: Command, configs: list[Configuration]) -> Ite
                 config.params.get(option) is False or option in config.tuned for config in configs
             ):
                 yield f"the script reads --{option} with type=bool, which takes False for true"
+
+
+def lines(plan: Plan, runs: list[Run], folder: Sweep) -> list[str]:
+    """Return the first runs' command lines. What is not known yet stands in angle brackets."""
+    return list(itertools.islice(map(shlex.join, _lines(plan, runs, folder)), _MOST_LINES))
+
+
+def _lines(plan: Plan, runs: list[Run], folder: Sweep) -> Iterator[list[str]]:
+    if isinstance(plan, StagedPlan):
+        for name, stage in plan.stages.items():
+            lines = _lines(stage, [run for run in runs if run.stage == name], folder)
+            yield from itertools.islice(lines, _MOST_LINES // len(plan.stages))
+        return
+    if plan.spec.search:
+        runs = []
+        for cell in plan.configurations:
+            names = (*cell.tuned, *plan.parts[cell.variant].derived)
+            params = cell.params | {name: f"<{name}>" for name in names if name not in cell.params}
+            runs.append(Run("<run_id>", cell.trainable, params, plan.spec.seeds[0]))
+    for run in runs:
+        if isinstance(command := plan.targets[run.trainable], Command):
+            run_dir = folder.local / FILES / run.run_id if folder.local else Path("<run_dir>")
+            shown = command.without_variables()
+            yield shown.line(run.params, run.seed, run_dir, run.run_id, plan.project.folder)

@@ -14,7 +14,6 @@ from analysis.record.folder import WEIGHTS, state_file, weights_file
 from search_spaces.identity import exact
 from sweeper.planning.plan import Plan
 from sweeper.planning.run_ids import scoped
-from sweeper.planning.staged_plan import StagedPlan
 from sweeper.project.staleness import Staleness
 from sweeper.runs import Run
 
@@ -30,7 +29,7 @@ class Donors:
 
     def __init__(self, plan: Plan, folder: Sweep) -> None:
         self._plan, self._folder = plan, folder
-        self._stages = plan.stages if isinstance(plan, StagedPlan) else {"": plan}
+        self._stages = plan.by_stage
 
     def assign(self, runs: list[Run], unfinished: Collection[str]) -> list[Run]:
         """Return the runs, each with its best donor. That may be one of them, or `unfinished`."""
@@ -51,7 +50,7 @@ class Donors:
             if usable and not run.cutoffs and run.run_id not in self._set_aside:
                 donors[run.run_id] = max(usable, key=lambda donor: donor.length).run_id
             if spec.keep != "nothing":
-                alike.append(_Donor(run.run_id, length, spec.keep == "checkpoint"))
+                alike.append(_Donor(run.run_id, length, spec.keep == "checkpoint" or run.short))
         return [run._replace(donor=donors.get(run.run_id)) for run in runs] if donors else runs
 
     def _declares(self, trainable: str) -> bool:
@@ -86,8 +85,8 @@ class Donors:
         stored = {row["run_id"]: row for row in results.exact.to_pylist()}
         for row in results.table.select(["run_id", "trainable", "seed", "status"]).to_pylist():
             run_id, trainable = row["run_id"], row["trainable"]
-            has_state = state_file(run_id) in kept
-            is_sound = row["status"] == "completed" and run_id not in stale
+            has_state = state_file(run_id) in kept or row["status"] == "pruned"  # Or its folder.
+            is_sound = row["status"] in ("completed", "pruned") and run_id not in stale
             if (
                 is_sound
                 and self._declares(trainable)

@@ -4,6 +4,7 @@ A family is one configuration of a stage with all its ancestors' configurations,
 each of its runs. To make children, the families of the needed stages are narrowed and joined.
 """
 
+import functools
 import itertools
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -14,18 +15,39 @@ from search_spaces.stages import Need
 from sweeper.runs import Parent
 from sweeper_common.errors import suggestion
 
+_OFFSETS = 200_003  # A prime that keeps them within 31 bits.
+
 
 class Line(NamedTuple):
-    """The `parents` that one child would get. `seeds` and `ids` are by stage, the first first."""
+    """The `parents` that one child would get. The mappings are by stage, the first stage first.
+
+    `listed` has each seed as its stage lists it, and `seeds` as it was run, with its `offset`.
+    """
 
     parents: tuple[Parent, ...] = ()
     seeds: Mapping[str, int] = {}
     ids: Mapping[str, str] = {}
+    listed: Mapping[str, int] = {}
 
-    def child(self, stage: str, reference: str, seed: int) -> "Line":
+    @property
+    def offset(self) -> int:
+        """What a child adds to its seeds: 10,000 times its parent's, or like digits for several.
+
+        If all parents' children had the same seeds, no number of parents would average out the luck
+        of those, and the interval of a mean would be too narrow.
+        """
+        digits = functools.reduce(lambda high, seed: 100 * high + seed, self.listed.values(), 0)
+        return 10_000 * (digits % _OFFSETS)
+
+    def child(self, stage: str, reference: str, seed: int, listed: int) -> "Line":
         """Return the line of a run that has these parents, as a parent in its turn."""
         seeds, ids = {**self.seeds, stage: seed}, {**self.ids, stage: reference}
-        return Line((Parent(stage, reference),), seeds, ids)
+        return Line((Parent(stage, reference),), seeds, ids, {**self.listed, stage: listed})
+
+    def joined(self, other: "Line") -> "Line":
+        """Return the line of a child that has the parents of both."""
+        seeds, ids = {**self.seeds, **other.seeds}, {**self.ids, **other.ids}
+        return Line(self.parents + other.parents, seeds, ids, {**self.listed, **other.listed})
 
 
 class Family(NamedTuple):
@@ -94,14 +116,18 @@ def _matching(families: list[Family], wanted: Mapping[str, list[Any]]) -> Iterat
         )
 
     for family in families:
-        lines = [line for line in family.lines if holds({**family.values, **seeds_of(line)})]
+        lines = [
+            line
+            for line in family.lines
+            if any(holds({**family.values, **seeds_of(own)}) for own in (line.listed, line.seeds))
+        ]
         if lines:
             yield family._replace(lines=lines)
 
 
-def seeds_of(line: Line) -> dict[str, int]:
-    """Return a line's seeds under the names of their columns."""
-    return {f"{stage}.seed": seed for stage, seed in line.seeds.items()}
+def seeds_of(seeds: Mapping[str, int]) -> dict[str, int]:
+    """Return the seeds of stages under the names of their columns."""
+    return {f"{stage}.seed": seed for stage, seed in seeds.items()}
 
 
 def _gathered(name: str, family: Family) -> Family:
@@ -110,7 +136,8 @@ def _gathered(name: str, family: Family) -> Family:
     parents = tuple(parent for line in family.lines for parent in line.parents)
     shared = [s for s in first.ids if all(line.ids[s] == first.ids[s] for line in family.lines)]
     seeds = {stage: seed for stage, seed in first.seeds.items() if stage not in varying}
-    line = Line(parents, seeds, {stage: first.ids[stage] for stage in shared})
+    listed = {stage: first.listed[stage] for stage in seeds}
+    line = Line(parents, seeds, {stage: first.ids[stage] for stage in shared}, listed)
     return family._replace(lines=[line], values={**family.values, f"{name}.runs": len(parents)})
 
 
@@ -125,16 +152,12 @@ def _joined(one: Family, other: Family) -> Family | None:
     levels = one.varying[:1], other.varying[:1]
 
     def place(line: Line, level: Collection[str]) -> tuple[object, ...]:
-        seeds = [line.seeds[stage] for stage in level] if all(levels) else []
+        seeds = [line.listed[stage] for stage in level] if all(levels) else []
         return *(line.ids[stage] for stage in common), *seeds
 
     partners: dict[tuple[object, ...], list[Line]] = {}
     for line in other.lines:
         partners.setdefault(place(line, levels[1]), []).append(line)
-    lines = [
-        Line(a.parents + b.parents, {**a.seeds, **b.seeds}, {**a.ids, **b.ids})
-        for a in one.lines
-        for b in partners.get(place(a, levels[0]), ())
-    ]
+    lines = [a.joined(b) for a in one.lines for b in partners.get(place(a, levels[0]), ())]
     keys, values = {**one.keys, **other.keys}, {**one.values, **other.values}
     return Family(keys, values, lines, one.is_open or other.is_open) if lines else None

@@ -65,8 +65,8 @@ class OtherSweep:
                 if value is not None
             }
             family = found.setdefault(key := exact(values), Family({name: key}, values, []))
-            line = Line(seeds={stage: own for stage, own in seeds.items() if own is not None})
-            family.lines.append(line.child(name, reference, seed))
+            seeds = {stage: own for stage, own in seeds.items() if own is not None}
+            family.lines.append(Line(seeds=seeds, listed=seeds).child(name, reference, seed, seed))
         return list(found.values())
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -23,17 +24,15 @@ from sweeper.messages import counted
 from sweeper.planning.run_ids import RunIds
 from sweeper.project import bundle, provenance, snapshot
 from sweeper.project.code import SweepCode
+from sweeper.project.imports import frameworks
 from sweeper.project.loading import Project, file_of, users_traceback
 from sweeper.resources import ResourceRequest
 from sweeper.runs import Job, Run
 from sweeper_common.errors import InputError
 from trainables.builtin import BUILTINS
-from trainables.command import Command, arguments
-from trainables.command.code import existing_files
+from trainables.command import Command
+from trainables.command.scripts import existing_files
 from trainables.declaration import Declaration
-
-_ON_TORCH = frozenset({"torch", "lightning", "pytorch_lightning", "transformers"})
-_GPU_LIBRARIES = _ON_TORCH | {"jax", "tensorflow", "keras", "cupy"}
 
 
 @dataclass
@@ -60,9 +59,14 @@ class Plan:
         return [Run(self.run_id(config, seed), config.trainable, config.params, seed, "confirm")]
 
     @property
+    def by_stage(self) -> dict[str, "Plan"]:
+        """The plan of each stage. Without stages, `{"": self}`."""
+        return {"": self}
+
+    @property
     def plans(self) -> list["Plan"]:
         """The plan of each stage, or else this one."""
-        return [self]
+        return list(self.by_stage.values())
 
     def described(self) -> dict[str, dict[str, Any]]:
         """Return what an analysis needs to know of each stage, if there are any."""
@@ -124,9 +128,7 @@ class Plan:
     @property
     def secret_variables(self) -> frozenset[str]:
         """The variables that commands name with `${envvar:…}`."""
-        used = (name for c in self.commands.values() for name in arguments.names_in(c.words))
-        prefix = arguments.ENVIRONMENT
-        return frozenset(name.removeprefix(prefix) for name in used if name.startswith(prefix))
+        return frozenset(name for command in self.commands.values() for name in command.variables)
 
     def _starts(self) -> list[Path]:
         """Return the files that the spec itself names as code."""
@@ -198,6 +200,17 @@ class Plan:
         """The definition of each of the spec's scores, as a sweep folder stores it."""
         return scores.definitions(self.spec.scores, self.directions, self.spec.origin)
 
+    def curve_of(self, metric: str) -> str:
+        """Return the metric that a score is made from, or any other metric as it is."""
+        return self.spec.scores[metric].of if metric in self.spec.scores else metric
+
+    def incomparable(self, metric: str) -> list[str]:
+        """Return the parameters across which a trainable declares that a metric cannot compare."""
+        curve = self.curve_of(metric)
+        return [
+            n for found in self.declarations.values() for n in found.incomparable.get(curve, ())
+        ]
+
     def definition_of(self, metric: str) -> str:
         """Return text that changes when a score is defined anew, or "" for any other metric."""
         return exact(self.scores[metric]) if metric in self.spec.scores else ""
@@ -207,7 +220,7 @@ class Plan:
         configs, seeds = len(self.configurations), len(self.spec.seeds)
         most = self.spec.decide.max_seeds if self.spec.decide else 0
         if search := self.spec.search:
-            each = f"{counted(search.budget, 'run')} on {counted(seeds, 'seed')}"
+            each = f"{search.budget_text} on {counted(seeds, 'seed')}"
             each += f", then {len(search.confirm_seeds)} to confirm"
             each += f", and up to {most} to decide" if most else ""
             return f"{self.spec.name}: a search in {counted(configs, 'cell')}, of {each}"
@@ -228,9 +241,12 @@ class Plan:
         """Return what a run of each trainable needs."""
         asked, requests = self.spec.resources, {}
         for name, declaration in self.declarations.items():
-            could_use_gpu = bool(self.code.libraries[name] & _GPU_LIBRARIES)
+            could_use_gpu = bool(frameworks(self.code.libraries[name]))
             wanted = {"cpu": 1, "gpu": int(could_use_gpu)} | declaration.resources
             wanted |= asked.model_dump(exclude_none=True)
+            size = self.spec.stack if declaration.stacks else 1
+            if size == "auto" or (size > 1 and asked.gpu is None):  # A stack can fill a card.
+                wanted["gpu"] = math.ceil(wanted["gpu"])
             requests[name] = ResourceRequest(wanted["cpu"], wanted["gpu"], asked.gpu is None)
         return requests
 
@@ -270,8 +286,7 @@ class Plan:
         if isinstance(self.targets[name], Command):  # It may have an environment of its own.
             return False
         # Beside JAX or TensorFlow, a CPU build of torch may be there only to load data.
-        used = self.code.libraries[name] & _GPU_LIBRARIES
-        return name in BUILTINS or (bool(used) and used <= _ON_TORCH)
+        return name in BUILTINS or frameworks(self.code.libraries[name]) == {"torch"}
 
     def prepare_data(self) -> list[Path]:
         """Let each trainable get its data ready, and return the files. Raises `InputError`."""

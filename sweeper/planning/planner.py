@@ -25,8 +25,8 @@ from trainables.protocol import check_form
 def make_plan(
     spec: Spec,
     project: Project,
-    may_be_unused: Collection[str] = (),
-    defaults: dict[str, dict[str, Any]] | None = None,
+    may_be_unused: Collection[str],
+    defaults: dict[str, dict[str, Any]] | None,
 ) -> Plan:
     """Load the spec's trainables and expand its grid. Raises `SpecError` for any mistake.
 
@@ -80,6 +80,8 @@ def make_plan(
                 code.add(name, target, name in objects)
         for name, declaration in declarations.items():
             declaration.keep_defaults((defaults or {}).get(name, {}))
+            if spec.search and spec.search.resumes and not isinstance(targets[name], str | type):
+                (declaration.length,) = spec.search.fidelity
         configurations = expand(spec, declarations, may_be_unused)
         commands.check(spec, command_of, configurations, code)
     used = {config.trainable for config in configurations}
@@ -88,12 +90,11 @@ def make_plan(
     _refuse_reserved_names(plan)
     with project.as_working_directory():
         _find_named_code(plan)
-    _refuse_two_variant_columns(plan)
     _hash_inputs(plan)
     _refuse_secrets(plan)
     _check_objective(plan)
+    _check_start(plan)
     _ask_question(plan)
-    _check_scores(plan)
     return plan
 
 
@@ -101,20 +102,19 @@ def _ask_question(plan: Plan) -> None:
     spec = plan.spec
     if spec.decide:
         goal = {spec.search.metric: spec.search.direction} if spec.search else {}
-        curve = plan.scores.get(spec.decide.metric, {}).get("of", spec.decide.metric)
-        barred = (d.incomparable.get(curve, ()) for d in plan.declarations.values())
+        barred = plan.incomparable(spec.decide.metric)
         configs = [
             ({VARIANT: c.variant} if c.variant else {}) | {"trainable": c.trainable, **c.params}
             for c in plan.configurations
         ]
         seeds, directions = len(spec.first_seeds), plan.directions | goal
-        entrants = Entrants(configs, directions, seeds, set().union(*barred), plan.implied)
+        entrants = Entrants(configs, directions, seeds, barred, plan.implied)
         plan.question = ask(spec.decide, entrants, spec.origin)
         spec.decide = spec.decide if plan.question else None
 
 
 def _refuse_reserved_names(plan: Plan) -> None:
-    """Where the spec names a metric, its clash need not wait for the end of the first run."""
+    """Refuse a parameter, metric or score that has the name of another column."""
     named = [(column_of(name), "parameter", plan.place_of(name)) for name in plan.parameter_names]
     measured = ("steps", "duration")  # by Sweeper, and a direction ranks them in tables
     named += [(n, "metric", ("directions", n)) for n in plan.directions if n not in measured]
@@ -126,12 +126,12 @@ def _refuse_reserved_names(plan: Plan) -> None:
             if kind == "metric":
                 problem += f", or call it {REPORTED}{name} here"
             raise plan.spec.origin.error(place, problem)
-
-
-def _refuse_two_variant_columns(plan: Plan) -> None:
     if plan.spec.variants and VARIANT in plan.parameter_names:
         problem = "variant is the column of the variants, so rename the parameter of that name"
         raise plan.spec.origin.error(("variants",), problem)
+    for name in plan.scores:
+        if name in RESERVED_NAMES or name in plan.parameter_names:
+            raise plan.spec.origin.error(("scores", name), f"{name} is taken: rename the score")
 
 
 def _find_named_code(plan: Plan) -> None:
@@ -174,12 +174,6 @@ def _hash_inputs(plan: Plan) -> None:
         plan.code.inputs = inputs.Inputs(plan.spec.inputs).refreshed(plan.project.folder)
 
 
-def _check_scores(plan: Plan) -> None:
-    for name in plan.scores:
-        if name in RESERVED_NAMES or name in plan.parameter_names:
-            raise plan.spec.origin.error(("scores", name), f"{name} is taken: rename the score")
-
-
 def _check_objective(plan: Plan) -> None:
     search, error = plan.spec.search, plan.spec.origin.error
     if not search:
@@ -189,8 +183,7 @@ def _check_objective(plan: Plan) -> None:
         if not goal:
             continue
         metric, place = goal.metric, (*path, f"{goal.direction}imize")
-        curve = plan.scores.get(metric, {}).get("of", metric)
-        if (is_test_metric(metric) or is_test_metric(curve)) and not search.allow_test:
+        if any(map(is_test_metric, (metric, plan.curve_of(metric)))) and not search.allow_test:
             advice = "Use a validation metric, or insist with `allow_test: true`"
             raise error(place, f"{metric} is a test metric: tuning on it flatters it. {advice}")
         if declared.get(metric, goal.direction) != goal.direction:
@@ -199,14 +192,25 @@ def _check_objective(plan: Plan) -> None:
             name in BUILTINS for name in plan.declarations
         ):
             raise error(place, f"{metric} is no metric to tune for{suggestion(metric, declared)}")
-        for declaration in plan.declarations.values():
-            if clash := [n for n in declaration.incomparable.get(curve, ()) if n in tuned]:
-                problem = f"{metric} does not compare across {clash[0]}, so it cannot tune it"
-                raise error(place, f"{problem}. Use another metric, or put {clash[0]} in the grid")
+        if clash := [name for name in plan.incomparable(metric) if name in tuned]:
+            problem = f"{metric} does not compare across {clash[0]}, so it cannot tune it"
+            raise error(place, f"{problem}. Use another metric, or put {clash[0]} in the grid")
     if (name := search.at_best) and is_test_metric(name) and not search.allow_test:
         raise error(("search", "at_best"), f"{name} is a test metric: use a validation metric")
     if name and name not in (search.metric, *declared):
         raise error(("search", "at_best"), f"give {name} a direction under `directions`")
+    for name, _, _ in search.bounds:
+        if is_test_metric(name) and not search.allow_test:
+            raise error(("search", "require"), f"{name} is a test metric: use a validation metric")
+
+
+def _check_start(plan: Plan) -> None:
+    for cell in plan.configurations:
+        part, defaults = plan.parts[cell.variant], plan.declarations[cell.trainable].defaults
+        for name in cell.tuned if part.search and part.search.has_start else ():
+            if part.search and not (part.search.space[name].has_start or name in defaults):
+                problem = f"give {name} a start too: {cell.trainable} declares no default for it"
+                raise part.origin.error(("search", "space", name), problem)
 
 
 def declared_names(spec: Spec, project: Project) -> set[str]:

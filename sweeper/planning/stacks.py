@@ -7,9 +7,9 @@ from typing import Any
 from search_spaces.identity import exact
 from sweeper.messages import counted
 from sweeper.planning.plan import Plan
-from sweeper.planning.staged_plan import StagedPlan
 from sweeper.resources import Layout
-from sweeper.runs import Group, Run, kind_of, split
+from sweeper.runs import Group, Run, split
+from trainables.command.arguments import leaves
 
 # A search learns nothing from runs that it proposes together, so `auto` asks it for few.
 _PROPOSED_AT_ONCE = 8
@@ -17,123 +17,54 @@ _STACKS_SHOWN = 20
 
 
 class Stacks:
-    """Groups runs that differ only in the seed and in their trainable's `stack_over`."""
+    """Groups runs that differ only in the seed and in their trainable's `stack_over`.
+
+    Each stage has its own `stack`, and only the children of one parent go together.
+    `needs_layout` says whether the groups depend on the machines.
+    """
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._size = plan, plan.spec.stack
-
-    @property
-    def needs_layout(self) -> bool:
-        """Whether the groups depend on the machines."""
-        return self._size == "auto"
+        self._stages = plan.by_stage
+        self.needs_layout = any(each.spec.stack == "auto" for each in plan.plans)
 
     def group(self, runs: list[Run], layout: Layout) -> list[Group]:
-        """Return the runs in groups, in the order of each group's first run."""
-        if self._size == 1:
-            return [(run,) for run in runs]
-        groups: list[Group] = []
-        for alike in self._alike(runs):
-            size = self._limit(alike[0], layout)
-            if self.needs_layout:  # No worker should idle, in the last round either.
-                workers = layout.workers_for(alike[0].trainable)
-                size = math.ceil(len(runs) / (workers * math.ceil(len(runs) / (workers * size))))
-            groups += split(alike, size)
-        places = {run.run_id: index for index, run in enumerate(runs)}
-        return sorted(groups, key=lambda group: places[group[0].run_id])
+        """Return the runs in groups: stage by stage, in the order of each group's first run."""
+        return [group for plan, own in self._by_stage(runs) for group in _groups(plan, own, layout)]
 
     def proposed_at_once(self, layout: Layout) -> int:
         """Return how many runs a search or `decide` should be asked for, to make a stack."""
-        configs = self._plan.configurations if self._size != 1 else ()
-        examples = {c.trainable: Run("", c.trainable, c.params, 0) for c in configs}.values()
-        most = max((self._limit(run, layout) for run in examples), default=1)
-        return min(most, _PROPOSED_AT_ONCE) if self.needs_layout else most
-
-    def notes(self) -> list[str]:
-        """Return a sentence for each trainable that the spec asks in vain to stack."""
-        alone = [name for name, found in self._plan.declarations.items() if not found.stacks]
-        why = "does not offer to be stacked, so its runs go one at a time"
-        return [f"{name} {why}" for name in alone if self._size != 1]
-
-    def describe(self, runs: list[Run]) -> list[dict[str, Any]]:
-        """Describe the stacks that these runs make. Under `auto` each may yet be cut up."""
-        groups = self._alike(runs) if self.needs_layout else self.group(runs, Layout())
-        return [self._described(group) for group in groups if len(group) > 1]
-
-    def _described(self, group: Group) -> dict[str, Any]:
-        first, declaration = group[0], self._plan.declarations[group[0].trainable]
-        values = {name: {exact(r.params.get(name)) for r in group} for name in self._plan.varying}
-        differing = [name for name, found in values.items() if len(found) > 1]
-        shared = {name: value for name, value in first.params.items() if name not in differing}
-        if len({run.seed for run in group}) > 1:
-            differing.append("seed")
-        described: dict[str, Any] = {
-            "label": self._plan.label(first._replace(params=shared)).rpartition(" seed=")[0],
-            "over": differing,
-            "run_ids": [run.run_id for run in group],
-        }
-        if self.needs_layout:
-            devices = ("cpu", "cuda")
-            described["limits"] = {d: declaration.stack_limit(first.params, d) for d in devices}
-        return described
-
-    def _alike(self, runs: list[Run]) -> list[Group]:
-        found: dict[str, list[Run]] = {}
-        for run in runs:
-            declaration, key = self._plan.declarations[run.trainable], None
-            if declaration.stacks:
-                fixed = dict(_leaves(run.params, declaration.stack_over))
-                key = exact([run.trainable, run.evaluation, fixed, run.parents])
-            found.setdefault(key or run.run_id, []).append(run._replace(stack_key=key))
-        return list(map(tuple, found.values()))
-
-    def _limit(self, run: Run, layout: Layout) -> int:
-        declaration = self._plan.declarations[run.trainable]
-        if self._size != "auto":
-            return self._size if declaration.stacks else 1
-        with self._plan.project.as_working_directory():
-            return declaration.stack_limit(run.params, layout.device_for(run.trainable))
-
-
-class _StagedStacks(Stacks):
-    """Each stage has its own `stack`, and only the children of one parent go together."""
-
-    def __init__(self, plan: StagedPlan) -> None:
-        self._stages = {name: Stacks(stage) for name, stage in plan.stages.items()}
-
-    @property
-    def needs_layout(self) -> bool:
-        return any(stacks.needs_layout for stacks in self._stages.values())
-
-    def group(self, runs: list[Run], layout: Layout) -> list[Group]:
-        return [
-            group
-            for name, stacks in self._stages.items()
-            for group in stacks.group([r for r in runs if r.stage == name], self._of(name, layout))
-        ]
-
-    def proposed_at_once(self, layout: Layout) -> int:
-        sizes = (each.proposed_at_once(self._of(n, layout)) for n, each in self._stages.items())
+        sizes = []
+        for stage, plan in self._stages.items():
+            configs = plan.configurations if plan.spec.stack != 1 else ()
+            examples = {
+                c.trainable: Run("", c.trainable, c.params, 0, stage=stage) for c in configs
+            }
+            most = max((_limit(plan, run, layout) for run in examples.values()), default=1)
+            sizes.append(min(most, _PROPOSED_AT_ONCE) if plan.spec.stack == "auto" else most)
         return min(sizes)
 
     def notes(self) -> list[str]:
-        return [note for stacks in self._stages.values() for note in stacks.notes()]
-
-    def describe(self, runs: list[Run]) -> list[dict[str, Any]]:
+        """Return a sentence for each trainable that the spec asks in vain to stack."""
         return [
-            stack | {"label": f"{name}: {stack['label']}"}
-            for name, stacks in self._stages.items()
-            for stack in stacks.describe([run for run in runs if run.stage == name])
+            f"{name} does not offer to be stacked, so its runs go one at a time"
+            for plan in self._stages.values()
+            for name, declaration in plan.declarations.items()
+            if plan.spec.stack != 1 and not declaration.stacks
         ]
 
-    def _of(self, stage: str, layout: Layout) -> Layout:
-        kinds = {name: kind_of(name, stage) for name in self._stages[stage]._plan.declarations}
-        requests = layout.requests
-        return layout._replace(requests={n: requests[k] for n, k in kinds.items() if k in requests})
+    def describe(self, runs: list[Run]) -> list[dict[str, Any]]:
+        """Describe the stacks that these runs make. Under `auto` each may yet be cut up."""
+        found = []
+        for plan, own in self._by_stage(runs):
+            groups = (
+                _alike(plan, own) if plan.spec.stack == "auto" else _groups(plan, own, Layout())
+            )
+            found += [_described(plan, group) for group in groups if len(group) > 1]
+        return found
 
-
-def stacks_for(plan: Plan) -> Stacks:
-    """Return what groups the runs of a plan."""
-    return _StagedStacks(plan) if isinstance(plan, StagedPlan) else Stacks(plan)
+    def _by_stage(self, runs: list[Run]) -> Iterator[tuple[Plan, list[Run]]]:
+        for stage, plan in self._stages.items():
+            yield plan, [run for run in runs if run.stage == stage]
 
 
 def lines(stacks: list[dict[str, Any]]) -> Iterator[str]:
@@ -147,13 +78,59 @@ def lines(stacks: list[dict[str, Any]]) -> Iterator[str]:
         yield f"  and {len(stacks) - _STACKS_SHOWN:,} more"
 
 
-def _leaves(params: dict[str, Any], skipped: frozenset[str], prefix: str = "") -> Iterator[Any]:
-    """Yield each dotted name with its value, so that `stack_over` can name a part of a mapping."""
-    for key, value in params.items():
-        name = f"{prefix}{key}"
-        if any(f"{name}.".startswith(f"{other}.") for other in skipped):
-            continue
-        if isinstance(value, dict) and value:
-            yield from _leaves(value, skipped, f"{name}.")
-        else:
-            yield name, value
+def _groups(plan: Plan, runs: list[Run], layout: Layout) -> list[Group]:
+    if plan.spec.stack == 1:
+        return [(run,) for run in runs]
+    groups: list[Group] = []
+    is_auto = plan.spec.stack == "auto"
+    for alike in _alike(plan, runs):
+        size = _limit(plan, alike[0], layout)
+        if is_auto:  # No worker should idle, in the last round either.
+            workers = layout.workers_for(alike[0].kind)
+            size = math.ceil(len(runs) / (workers * math.ceil(len(runs) / (workers * size))))
+        groups += split(alike, size)
+    if is_auto and runs and layout.device_for(runs[0].kind) == "cuda":
+        while len(groups) < min(len(runs), layout.workers_for(runs[0].kind)):
+            groups.remove(largest := max(groups, key=len))  # A card would be left without one.
+            groups += split(largest, (len(largest) + 1) // 2)
+    places = {run.run_id: index for index, run in enumerate(runs)}
+    return sorted(groups, key=lambda group: places[group[0].run_id])
+
+
+def _alike(plan: Plan, runs: list[Run]) -> list[Group]:
+    """Return the largest groups that could be stacked. `stack_over` may name part of a mapping."""
+    found: dict[str, list[Run]] = {}
+    for run in runs:
+        declaration, key = plan.declarations[run.trainable], None
+        if declaration.stacks:
+            free = tuple(f"{name}." for name in declaration.stack_over)
+            fixed = {n: value for n, value in leaves(run.params) if not f"{n}.".startswith(free)}
+            key = exact([run.trainable, run.evaluation, fixed, run.parents])
+        found.setdefault(key or run.run_id, []).append(run._replace(stack_key=key))
+    return list(map(tuple, found.values()))
+
+
+def _limit(plan: Plan, run: Run, layout: Layout) -> int:
+    declaration = plan.declarations[run.trainable]
+    if plan.spec.stack != "auto":
+        return plan.spec.stack if declaration.stacks else 1
+    with plan.project.as_working_directory():
+        return declaration.stack_limit(run.params, layout.device_for(run.kind))
+
+
+def _described(plan: Plan, group: Group) -> dict[str, Any]:
+    first, declaration = group[0], plan.declarations[group[0].trainable]
+    values = {name: {exact(r.params.get(name)) for r in group} for name in plan.varying}
+    differing = [name for name, found in values.items() if len(found) > 1]
+    shared = {name: value for name, value in first.params.items() if name not in differing}
+    if len({run.seed for run in group}) > 1:
+        differing.append("seed")
+    label = plan.label(first._replace(params=shared)).rpartition(" seed=")[0]
+    described: dict[str, Any] = {
+        "label": f"{first.stage}: {label}" if first.stage else label,
+        "over": differing,
+        "run_ids": [run.run_id for run in group],
+    }
+    if plan.spec.stack == "auto":
+        described["limits"] = {d: declaration.stack_limit(first.params, d) for d in ("cpu", "cuda")}
+    return described

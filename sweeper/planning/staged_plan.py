@@ -19,7 +19,6 @@ from sweeper.planning.plan import Plan
 from sweeper.planning.run_ids import scoped
 from sweeper.resources import ResourceRequest
 from sweeper.runs import STAGE_FIELDS, Job, Parent, Run, kind_of
-from trainables.context import stream_seed
 
 # For a stage and its parents: the number of each cell whose search is over, with its winner.
 Winners = Callable[[str, Family], Mapping[int, Configuration | None]]
@@ -45,6 +44,7 @@ class StagedPlan(Plan):
     decided: str = ""
     levels: list[str] = field(default_factory=list)
     sizes: dict[str, int] = field(default_factory=dict)
+    _offsets: dict[str, set[int]] = field(default_factory=dict)  # Those that each stage has met.
     _inherited: dict[tuple[Parent, ...], tuple[Family, Line]] = field(default_factory=dict)
 
     def grow(
@@ -70,15 +70,14 @@ class StagedPlan(Plan):
                         families.append(family)
                         runs += () if is_open else own
                         to_come += len(own) if is_open else 0
-                        to_come += search.budget if search and parents.is_open else 0
+                        to_come += search.most_runs if search and parents.is_open else 0
             tree.runs[name], tree.families[name], tree.to_come[name] = runs, families, to_come
         return tree
 
     def run_of(self, stage: str, config: Configuration, seed: int, line: Line) -> Run:
         """Return a stage's run with these parents. Its id includes theirs."""
         plan, references = self.stages[stage], [parent.reference for parent in line.parents]
-        if plan.spec.needs and any(need.fresh_seeds for need in plan.spec.needs.values()):
-            seed = stream_seed(seed, *line.seeds.values()) % 2**31
+        seed = (seed + self._offset(stage, line)) % 2**32
         defaults = plan.declarations[config.trainable].defaults
         key, scope = (scoped(text, references) for text in (config.key, config.trainable))
         run_id = self.ids.of(config._replace(trainable=scope, key=key), seed, defaults)
@@ -86,19 +85,25 @@ class StagedPlan(Plan):
         phase = "confirm" if plan.spec.search else "grid"
         return Run(*known, phase, stage=stage, parents=line.parents)
 
+    def _offset(self, stage: str, line: Line) -> int:
+        needs = self.stages[stage].spec.needs.values()
+        return line.offset if all(need.fresh_seeds for need in needs) else 0
+
     def _family(
         self, stage: str, parents: Family, config: Configuration, seeds: list[int], is_open: bool
     ) -> tuple[list[Run], Family]:
         runs, lines = [], []
         for line in parents.lines:
             self._inherited[line.parents] = parents, line
+            self._offsets.setdefault(stage, set()).add(offset := self._offset(stage, line))
             for seed in seeds:
                 if is_open:  # It stands in for a run whose values, and so whose id, are not known.
-                    run = Run(f"{config.key} {seed} {line.parents}", config.trainable, {}, seed)
+                    stand_in = f"{config.key} {seed} {line.parents}"
+                    run = Run(stand_in, config.trainable, {}, seed + offset)
                 else:
                     run = self.run_of(stage, config, seed, line)
                 runs.append(run)
-                lines.append(line.child(stage, run.run_id, run.seed))
+                lines.append(line.child(stage, run.run_id, run.seed, seed))
         own: dict[str, Any] = {VARIANT: config.variant} if config.variant else {}
         own |= {"trainable": config.trainable} | config.params | dict.fromkeys(config.tuned, ...)
         values = {**parents.values, **{f"{stage}.{name}": value for name, value in own.items()}}
@@ -136,8 +141,9 @@ class StagedPlan(Plan):
             found[name] = {"seeds": [], "headline": about["headline"], "folder": other.written}
         for name, plan in self.stages.items():
             found.pop(name, None)
-            is_fresh = any(need.fresh_seeds for need in plan.spec.needs.values())
-            found[name] = {"seeds": [] if is_fresh else plan.spec.seeds, "headline": plan.headline}
+            offset, *others = self._offsets.get(name, {0})  # With several, n counts the parents.
+            seeds = [] if others else [(seed + offset) % 2**32 for seed in plan.spec.seeds]
+            found[name] = {"seeds": seeds, "headline": plan.headline}
         return found
 
     @property
@@ -157,8 +163,8 @@ class StagedPlan(Plan):
         return {name: s for plan in self.stages.values() for name, s in plan.scores.items()}
 
     @property
-    def plans(self) -> list[Plan]:
-        return list(self.stages.values())
+    def by_stage(self) -> dict[str, Plan]:
+        return self.stages
 
     def summary(self) -> str:
         sizes = ", ".join(f"{size:,} of {name}" for name, size in self.sizes.items())
@@ -169,7 +175,7 @@ class StagedPlan(Plan):
     def inherited(self, run: Run) -> dict[str, Any]:
         family, line = self._inherited.get(run.parents, (NO_PARENTS, Line()))
         ids = {f"{name}.run_id": i.rpartition("/")[2] for name, i in line.ids.items()}
-        return {stages.STAGE: run.stage, **family.values, **seeds_of(line), **ids}
+        return {stages.STAGE: run.stage, **family.values, **seeds_of(line.seeds), **ids}
 
     def label(self, config: Run | Configuration) -> str:
         if not (isinstance(config, Run) and config.stage in self.stages):
@@ -178,7 +184,7 @@ class StagedPlan(Plan):
         known = self._inherited.get(tuple(parent._replace(version="") for parent in config.parents))
         if not (known and config.parents):
             return label
-        values = self.axes_of(known[0]) | seeds_of(known[1])
+        values = self.axes_of(known[0]) | seeds_of(known[1].seeds)
         return " ".join([label, *(f"{name}={value}" for name, value in values.items())])
 
     def axes_of(self, family: Family) -> dict[str, Any]:

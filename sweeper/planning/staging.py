@@ -8,6 +8,7 @@ from analysis.record.stages import STAGE
 from search_spaces import Spec
 from search_spaces.decide import Entrants, ask
 from search_spaces.errors import SpecError
+from search_spaces.stages import OF_THE_SWEEP
 from search_spaces.values import MAX_RUNS
 from sweeper.planning.families import Family, parents_for
 from sweeper.planning.other_sweeps import OtherSweep
@@ -37,7 +38,7 @@ def make_staged_plan(spec: Spec, plan_of: Callable[[str, Spec], Plan]) -> Staged
     for name, own in plans.items():
         parents, search = parents_for(own.spec, tree.families), own.spec.search
         _check_names(plan, name, parents)
-        tried = search.budget * sum(not each.is_open for each in parents) if search else 0
+        tried = search.most_runs * sum(not each.is_open for each in parents) if search else 0
         tried *= len(own.configurations)
         plan.sizes[name] = len(tree.runs[name]) + tree.to_come[name] + tried
     asking = specs[deciding[0]] if deciding else spec
@@ -85,7 +86,7 @@ def _as_stored(spec: Spec, plan: StagedPlan, decide: Any) -> Spec:
         named[name] = stage.spec.model_copy(update={"needs": needs, "decide": own})
     if not spec.stages:
         return next(iter(named.values()))
-    contents = {name: stage.as_stage() for name, stage in named.items()}
+    contents = {name: stage.model_dump(exclude={*OF_THE_SWEEP}) for name, stage in named.items()}
     return spec.model_copy(update={"stages": contents, "decide": decide})
 
 
@@ -153,8 +154,7 @@ def _ask_question(plan: StagedPlan, tree: Tree, asking: Spec) -> None:
         for family in families
     ]
     implied = {f"{n}.{each}" for n, own in plan.stages.items() for each in own.implied}
-    curve = stage.scores.get(asking.decide.metric, {}).get("of", asking.decide.metric)
-    barred = {n for found in stage.declarations.values() for n in found.incomparable.get(curve, ())}
+    barred = stage.incomparable(asking.decide.metric)
     seeds = len(plan.stages[levels[0]].spec.seeds)
     entrants = Entrants(configs, stage.directions, seeds, barred, implied | stage.implied)
     plan.question = ask(asking.decide, entrants, origin)

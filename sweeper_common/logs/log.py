@@ -161,7 +161,7 @@ def _due(name: str, rows: Sequence[Row], filled: list[Row]) -> list[int]:
     if 2 * len(values) <= values[-1][0] + 1:  # It was always rare.
         return []
     # A single value may be a count of parameters, and uneven ones may mark each new best epoch.
-    return [i for i in rest if "loss" in name.lower() or filled[i].keys() <= NO_RESULTS]
+    return [i for i in rest if curves.is_loss(name) or filled[i].keys() <= NO_RESULTS]
 
 
 def last_values(logs: Iterable[Log]) -> Log:
@@ -193,9 +193,9 @@ def history(logs: Iterable[Log]) -> list[Row]:
     for log in logs:
         rows = without_blanks(log.rows)
         own = curves.metrics_of(rows)
-        parts.append(
-            Log(rows).renamed(dict.fromkeys(with_curve)).rows if own & with_curve else rows
-        )
+        if own & with_curve:
+            rows = Log(rows).renamed(dict.fromkeys(with_curve)).rows
+        parts.append(rows)
         with_curve |= own
     return curves.joined(parts)
 

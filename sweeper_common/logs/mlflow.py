@@ -5,10 +5,11 @@ import math
 import sqlite3
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 
 from sweeper_common.curves import WALL_TIME, Row
+from sweeper_common.errors import InputError
 from sweeper_common.logs.log import Format, Log
 from sweeper_common.logs.text import text_of
 
@@ -19,12 +20,11 @@ _POINTS = """
 """
 
 
-def rows_of(name: str, points: Iterable[Point]) -> list[Row]:
+def _rows_of(name: str, points: list[Point]) -> list[Row]:
     """Return a row for each value of a metric, in the order in which they were logged.
 
     Without a `step=`, MLflow gives every value the step 0. Those are numbered from 0.
     """
-    points = list(points)
     has_steps = any(step for _, step, _ in points)
     return [
         {"step": step if has_steps else number, name: value, WALL_TIME: time / 1000}
@@ -46,13 +46,19 @@ def read_metric(path: Path, name: str | None = None) -> Log:
             log.cut_short(f"line {number} is not a time, a value and a step")
     if unended:
         log.cut_short(f"line {len(lines) + 1} is cut short")
-    log.rows = rows_of(name, points)
+    log.rows = _rows_of(name, points)
     return log
 
 
-def connect(path: Path) -> contextlib.closing[sqlite3.Connection]:
-    """Open an SQLite database so that nothing in it can change."""
-    return contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True))
+@contextlib.contextmanager
+def connect(path: Path) -> Iterator[sqlite3.Connection]:
+    """Open an SQLite database so that nothing in it can change. Raises `InputError`."""
+    try:
+        uri = f"{path.absolute().as_uri()}?mode=ro"
+        with contextlib.closing(sqlite3.connect(uri, uri=True)) as database:
+            yield database
+    except sqlite3.Error as error:
+        raise InputError(f"the database cannot be read: {error}") from None
 
 
 def stored_value(value: float, is_nan: bool) -> float:
@@ -63,11 +69,11 @@ def stored_value(value: float, is_nan: bool) -> float:
 
 
 def history(database: sqlite3.Connection, run_id: str) -> list[Row]:
-    """Return a run's rows in the order of their times. Raises `sqlite3.Error`."""
+    """Return a run's rows in the order of their times."""
     points: dict[str, list[Point]] = defaultdict(list)
     for name, time, step, value, is_nan in database.execute(_POINTS, [run_id]):
         points[name].append((time, step, stored_value(value, is_nan)))
-    rows = [row for name in points for row in rows_of(name, points[name])]
+    rows = [row for name in points for row in _rows_of(name, points[name])]
     return sorted(rows, key=lambda row: row[WALL_TIME])
 
 
@@ -77,8 +83,8 @@ def read_database(path: Path) -> Log:
         with connect(path) as database:
             runs = database.execute("SELECT run_uuid FROM runs ORDER BY start_time").fetchall()
             return Log([row for (run_id,) in runs for row in history(database, run_id)])
-    except sqlite3.Error as error:
-        return Log().cut_short(f"it cannot be read: {error}")
+    except InputError as error:
+        return Log().cut_short(str(error))
 
 
 FORMATS = [

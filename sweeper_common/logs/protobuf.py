@@ -21,9 +21,7 @@ def fields(message: bytes) -> dict[int, list[Any]]:
         number, kind = key >> 3, key & 7
         if kind == 0:
             value, at = _varint(message, at)
-            found[number].append(
-                value - (value >> 63 << 64)
-            )  # Negative ones are stored in 64 bits.
+            found[number].append(value - (value >> 63 << 64))  # A negative one takes 64 bits.
             continue
         size, at = _varint(message, at) if kind == 2 else (_FIXED_SIZES.get(kind, -1), at)
         if size < 0 or at + size > len(message):

@@ -85,13 +85,21 @@ def test_curves_that_move_as_one_get_the_t_interval(paired):
     assert (band.low[0], band.high[0]) == pytest.approx(np.ravel(test.confidence_interval()))
 
 
-def test_the_band_holds_along_the_whole_curve():
+def test_the_critical_value_holds_along_the_whole_curve(monkeypatch):
+    monkeypatch.setattr(curves, "_NEAR", 0)
     rng = np.random.default_rng(0)
     waves = np.cos(np.outer(range(6), np.linspace(0, np.pi, 50)))
     bands = [
         curves.difference_band(*(rng.normal(size=(2, 5, 6)) @ waves), True) for _ in range(900)
     ]
     assert 0.93 < np.mean([(band.low < 0).all() & (band.high > 0).all() for band in bands]) < 0.98
+
+
+def test_the_band_allows_for_dips_that_no_seed_has_at_some_point():
+    rng = np.random.default_rng(0)
+    draws = 0.05 * rng.normal(size=(400, 5, 10)) - (rng.random((400, 5, 10)) < 0.2)
+    bands = [curves.difference_band(a, np.zeros((5, 10)), True) for a in draws]
+    assert np.mean([(band.low < -0.2).all() & (band.high > -0.2).all() for band in bands]) > 0.95
 
 
 def test_there_is_no_band_where_the_seeds_agree():

@@ -10,7 +10,7 @@ from statsmodels.stats.anova import AnovaRM, anova_lm
 from statsmodels.stats.multitest import multipletests
 
 import analysis
-from analysis.stats.effects import weighted_holm
+from analysis.stats.fixed import holm
 from benchmarks import effects as simulated
 
 AXES = {"m": ["a", "b"], "prior": ["p", "q", "r"], "lr": [0.1, 0.3]}
@@ -100,7 +100,7 @@ def test_seeds_of_their_own_give_welch_and_satterthwaite():
 
 def test_equal_weights_are_holms_correction():
     p = np.random.default_rng(0).random(9) / 8
-    assert weighted_holm(p, np.full(9, 3.0)) == pytest.approx(multipletests(p, method="holm")[1])
+    assert holm(p, np.full(9, 3.0)) == pytest.approx(multipletests(p, method="holm")[1])
 
 
 def test_one_axis_has_the_tests_of_compare():

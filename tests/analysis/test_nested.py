@@ -22,6 +22,11 @@ def test_nested_intervals_cover_where_the_naive_ones_do_not():
     assert 0.93 < ours < 0.97 and naive < 0.7
 
 
+def test_a_mean_covers_although_a_childs_seed_acts_alike_under_every_parent():
+    rows = stages.simulated(600, (10, 1, 0.5, 0.5, 1), np.random.default_rng(0))
+    assert 0.93 < analysis.summarize(rows, "score").eval("ci_low <= 0 <= ci_high").mean() < 0.97
+
+
 def test_two_levels_equal_the_analysis_of_variance():
     rng = np.random.default_rng(0)
     table = 2 * rng.normal(size=(6, 1)) + rng.normal(size=(6, 4))
@@ -43,6 +48,7 @@ def test_three_levels_are_found_also_with_runs_missing(kept):
 
 def test_a_seed_that_all_parents_share_counts_with_the_children_and_is_pointed_out():
     rows = stages.simulated(1, (400, 2, 1, 0.1, 0), np.random.default_rng(2))
+    rows["seed"] %= 10_000  # As with `fresh_seeds: false`.
     assert "alike under every parent" not in analysis.summarize(rows, "score").attrs["caption"]
     rows["score"] += 2 * rows["seed"]
     assert "hold for these 2 seeds" in analysis.summarize(rows, "score").attrs["caption"]

@@ -60,3 +60,27 @@ def test_a_prefix_of_a_run_id_is_enough(plain):
     assert list(analysis.summarize(runs, "score", where="run_id!=12e4,120")["mean"]) == [2]
     with pytest.raises(AnalysisError, match="2 run ids start with 12e"):
         analysis.summarize(runs, "score", where="run_id=12e")
+
+
+@pytest.mark.parametrize(
+    "where, means",
+    [
+        ("model=a,b", [1.5]),
+        ('model="a","b"', [3.5, 5.5]),
+        ('model="a,b",a', [1.5, 3.5]),
+        ('model="a"', [3.5]),
+        ('model="x,y=1",b,seed=0', [5, 7]),
+        ('model=5"', [9.5]),
+    ],
+)
+def test_a_value_with_a_comma_goes_in_quotes(plain, where, means):
+    runs = plain(
+        {"a,b": [1.0, 2], "a": [3.0, 4], "b": [5.0, 6], "x,y=1": [7.0, 8], '5"': [9.0, 10]}
+    )
+    assert sorted(analysis.summarize(runs, "score", "model", where=where)["mean"]) == means
+
+
+def test_a_row_whose_only_value_is_null_has_a_name(plain):
+    runs = plain({0.1: [1.0, 2], None: [3.0, 4]}).rename(columns={"model": "wd"})
+    rows = analysis.plot_seeds(runs, "score", "wd").axes[0].get_yticklabels()
+    assert [row.get_text() for row in rows] == ["wd=0.1", "wd=null"]

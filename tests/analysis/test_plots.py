@@ -2,6 +2,7 @@ import io
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.text import Text
 
@@ -168,3 +169,26 @@ def test_a_heatmap_has_the_means_and_flags_absent_seeds(troubled):
     means = analysis.summarize(troubled, "test_loss", "prior,beta", where="trainable=vae")["mean"]
     assert list(axes.collections[0].get_array().ravel()) == list(means)
     assert [text.get_text().endswith("*") for text in axes.texts] == [True, False] * 3
+
+
+def test_each_run_is_drawn_under_its_id_also_if_it_failed(sweep_of, make_run):
+    runs = [
+        make_run("net", s, {"k": 1}, {"val_loss": s}, history=[{"val_loss": 9}, {"val_loss": s}])
+        for s in range(3)
+    ]
+    runs[1].status = "failed"
+    axes = analysis.plot_curves(sweep_of(runs), "val_loss", each_run=True).axes[0]
+    drawn = {line.get_gid(): list(line.get_ydata()) for line in axes.lines}
+    assert drawn == {run.run_id: [9, run.seed] for run in runs} and not axes.collections
+
+
+@pytest.mark.filterwarnings("ignore:bootstrap intervals are too narrow")
+@pytest.mark.parametrize("interval", ["t", "se", "std", "bootstrap"])
+def test_a_band_ends_in_the_interval_of_the_summary(interval):
+    rng = np.random.default_rng(0)
+    rows = [(f"r{seed}", seed, step, rng.random()) for seed in range(7) for step in (1, 2, 3)]
+    history = pd.DataFrame(rows, columns=["run_id", "seed", "step", "loss"])
+    figure = analysis.plot_curves(history, "loss", interval=interval)
+    xs, ys = figure.axes[0].collections[0].get_paths()[0].vertices.T
+    last = analysis.summarize(history, "loss", interval=interval).iloc[0]
+    assert np.unique(ys[xs == 3]) == pytest.approx([last["ci_low"], last["ci_high"]])

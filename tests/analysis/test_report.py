@@ -197,3 +197,12 @@ def test_a_large_grid_has_every_method_in_every_plot_in_one_colour(sweep_of, mak
             b"0072b2",
             b"d55e00",
         }
+
+
+def test_findings_are_not_about_a_logged_epoch(sweep_of, make_run):
+    def run(method, seed):
+        return make_run(method, seed, {}, {"epoch": 9, "loss": len(method) + math.sin(seed) / 9})
+
+    folder = sweep_of([run(method, seed) for method in ("a", "bb") for seed in range(4)])
+    said = " ".join(analysis.findings(folder))
+    assert "loss" in said and "epoch" not in said

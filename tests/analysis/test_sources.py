@@ -7,7 +7,6 @@ import pytest
 
 from analysis import AnalysisError, AnalysisWarning, load, load_history, summarize
 from analysis.readers.csv_file import read_table
-from analysis.readers.options import Reading
 from analysis.schema import Schema, varying
 
 CSV = "model,lr,seed,acc\nnet,0.1,0,0.5\nnet,0.1,1,0.75\nbig net,0.1,0,1.25\nbig net,0.1,1,1.5\n"
@@ -248,7 +247,7 @@ def test_a_large_csv_file_reads_as_a_small_one_does(tmp_path, monkeypatch, last)
 
     def read():
         with warnings.catch_warnings(action="ignore"):
-            return read_table((tmp_path / "runs.csv").read_bytes(), Reading({}))
+            return read_table((tmp_path / "runs.csv").read_bytes(), {})
 
     small = read()
     monkeypatch.setattr("analysis.readers.csv_file._HEAD_BYTES", 5000)

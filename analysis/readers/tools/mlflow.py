@@ -5,7 +5,6 @@ store for one damaged file.
 """
 
 import functools
-import sqlite3
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Any
 from analysis.errors import AnalysisError, warn
 from analysis.readers.config_files import read_yaml
 from analysis.readers.run_logs import first_values, warn_of_damage
-from analysis.readers.tool_runs import SQLITE, Place, Store, ToolRun
+from analysis.readers.tool_runs import Place, Store, ToolRun
 from sweeper_common import curves
 from sweeper_common.curves import Row
 from sweeper_common.logs import mlflow, text
@@ -48,12 +47,10 @@ class _Run:
 
 
 def read(place: Place) -> Store | None:
-    """Return the runs that are not deleted. Raises `AnalysisError` for a damaged database."""
+    """Return the runs that are not deleted. Raises `InputError` for a damaged database."""
     if not (path := place.local):
         return None
-    if place.start.startswith(SQLITE):
-        if not {"experiments", "runs", "latest_metrics"} <= place.tables():
-            return None
+    if {"experiments", "runs", "latest_metrics"} <= place.tables():
         runs = _in_database(path)
     elif place.is_file or not (experiments := _experiments(path)):
         return None
@@ -71,9 +68,9 @@ def _tool_runs(runs: list[_Run]) -> Iterator[ToolRun]:
             continue
         parent = by_id.get(run.tags.get("mlflow.parentRunId", ""), run)
         status = _STATUS.get(run.status or "", "missing")
-        if status == "completed" and curves.has_diverged(run.last, {}):
-            first = first_values(run.rows())
-            status = "diverged" if curves.has_diverged(run.last, first) else status
+        may_be_broken = status == "completed" and curves.has_diverged(run.last, {})
+        if may_be_broken and curves.has_diverged(run.last, first_values(run.rows())):
+            status = "diverged"
         tags = {f"tags.{k}": v for k, v in run.tags.items() if not k.startswith("mlflow.")}
         yield ToolRun(
             run.run_id,
@@ -93,21 +90,16 @@ def _in_database(path: Path) -> list[_Run]:
         with mlflow.connect(path) as database:
             return mlflow.history(database, run_id)
 
-    try:
-        with mlflow.connect(path) as database:
-            runs = {fields[0]: _Run(*fields) for fields in database.execute(_RUNS)}
-            for table in ("params", "tags"):
-                for run_id, key, value in database.execute(
-                    f"SELECT run_uuid, key, value FROM {table}"
-                ):
-                    if run_id in runs:
-                        getattr(runs[run_id], table)[key] = value
-            query = "SELECT run_uuid, key, value, is_nan FROM latest_metrics"
-            for run_id, key, value, is_nan in database.execute(query):
+    with mlflow.connect(path) as database:
+        runs = {fields[0]: _Run(*fields) for fields in database.execute(_RUNS)}
+        for table in ("params", "tags"):
+            for run_id, key, value in database.execute(f"SELECT run_uuid, key, value FROM {table}"):
                 if run_id in runs:
-                    runs[run_id].last[key] = mlflow.stored_value(value, is_nan)
-    except sqlite3.Error as error:
-        raise AnalysisError(f"the database cannot be read as MLflow's: {error}") from None
+                    getattr(runs[run_id], table)[key] = value
+        query = "SELECT run_uuid, key, value, is_nan FROM latest_metrics"
+        for run_id, key, value, is_nan in database.execute(query):
+            if run_id in runs:
+                runs[run_id].last[key] = mlflow.stored_value(value, is_nan)
     for run in runs.values():
         run.rows = functools.partial(rows, run.run_id)
     return list(runs.values())

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis.errors import AnalysisError
-from analysis.readers.tool_runs import SQLITE, Place, Store, ToolRun, flatten
+from analysis.readers.tool_runs import Place, Store, ToolRun, flatten
 from sweeper_common.logs.mlflow import connect
 
 _STATUS = {"COMPLETE": "completed", "FAIL": "failed", "PRUNED": "pruned"}
@@ -18,7 +18,7 @@ def read(place: Place) -> Store | None:
     """Return the trials of all studies. Raises `AnalysisError` if Optuna cannot read them."""
     if place.start.startswith(b'{"op_code"'):
         return _journal(Path(place.path))
-    if place.start.startswith(SQLITE) and {"studies", "trials"} <= place.tables():
+    if {"studies", "trials"} <= place.tables():
         return _database(Path(place.path))
     return None
 
@@ -57,31 +57,29 @@ def _journal(path: Path) -> Store:
 
 def _trials(storage: Any, path: Path) -> Store:
     import optuna
+    from optuna.exceptions import ExperimentalWarning
 
     runs, directions = [], dict[str, str | None]()
     for name in optuna.get_all_study_names(storage):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+        with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
             study = optuna.load_study(study_name=name, storage=storage)
             count = len(study.directions)
-            goals = study.metric_names or (
-                ["value"] if count == 1 else [f"values_{i}" for i in range(count)]
-            )
+            unnamed = ["value"] if count == 1 else [f"values_{i}" for i in range(count)]
+            goals = study.metric_names or unnamed
         for goal, direction in zip(goals, study.directions, strict=True):
             way = direction.name[:3].lower()
             directions[goal] = way if directions.get(goal, way) == way else None
         for trial in study.get_trials(deepcopy=False):
             reports = sorted(trial.intermediate_values.items())
-            runs.append(
-                ToolRun(
-                    f"{name}/{trial.number}",
-                    {"study": name} | trial.params,
-                    dict(zip(goals, trial.values or [None] * count, strict=True)),
-                    _STATUS.get(trial.state.name, "missing"),
-                    [{"step": step, goals[0]: value} for step, value in reports].copy,
-                    {"duration": trial.duration.total_seconds() if trial.duration else None},
-                    others=flatten(trial.user_attrs),
-                )
+            run = ToolRun(
+                f"{name}/{trial.number}",
+                {"study": name} | trial.params,
+                dict(zip(goals, trial.values or [None] * count, strict=True)),
+                _STATUS.get(trial.state.name, "missing"),
+                [{"step": step, goals[0]: value} for step, value in reports].copy,
+                {"duration": trial.duration.total_seconds() if trial.duration else None},
+                others=flatten(trial.user_attrs),
             )
+            runs.append(run)
     agreed = {goal: way for goal, way in directions.items() if way}
     return Store("Optuna", path.stem, runs, agreed)

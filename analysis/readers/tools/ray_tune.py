@@ -1,7 +1,6 @@
 """A Ray Tune experiment, read from its trials' JSON files. No pickle is ever opened."""
 
 import contextlib
-import io
 import math
 import posixpath
 import re
@@ -11,7 +10,6 @@ import pyarrow.fs
 
 from analysis.errors import warn
 from analysis.readers.tool_runs import Place, Store, ToolRun, flatten
-from analysis.record.folder import download
 from sweeper_common import curves
 from sweeper_common.curves import SECONDS, Row
 from sweeper_common.logs.text import json_value
@@ -52,10 +50,9 @@ def read(place: Place) -> Store | None:
 
 def _trial(filesystem: pyarrow.fs.FileSystem, folder: str) -> ToolRun:
     def text_of(name: str) -> str:
-        buffer = io.BytesIO()
         with contextlib.suppress(FileNotFoundError):
-            download(filesystem, f"{folder}/{name}", buffer)
-        return buffer.getvalue().decode(errors="replace")
+            return Place(filesystem, f"{folder}/{name}", True).read_bytes().decode(errors="replace")
+        return ""
 
     name, error = posixpath.basename(folder), text_of("error.txt") or None
     lines = [line for line in text_of("result.json").splitlines() if line.strip()]
@@ -73,8 +70,7 @@ def _trial(filesystem: pyarrow.fs.FileSystem, folder: str) -> ToolRun:
     elif not reports:
         status = "missing"
     else:
-        diverged = curves.has_diverged(metrics, rows[0])
-        status = "diverged" if diverged else "completed"
+        status = "diverged" if curves.has_diverged(metrics, rows[0]) else "completed"
     state = {"error": error, "steps": len(rows), "duration": last.get("time_total_s")}
     return ToolRun(name, config, metrics, status, rows.copy, state)
 

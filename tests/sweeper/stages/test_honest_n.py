@@ -61,7 +61,7 @@ def test_plots_and_the_report_count_parents(staged):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("parents", "level"), [(3, "pre.seed"), (1, "seed")])
+@pytest.mark.parametrize(("parents", "level"), [(3, "pre.seed"), (1, "seed"), ([4], "seed")])
 def test_decide_adds_seeds_where_n_counts(staged, starts, parents, level):
     spec = staged(pre={"grid": {}, "seeds": parents}, fine={"grid": {"lr": [0, 0.1]}})
     spec["decide"] = {"metric": "acc", "baseline": 0, "assume": "normal", "max_seeds": 30}
@@ -70,8 +70,8 @@ def test_decide_adds_seeds_where_n_counts(staged, starts, parents, level):
     verdict = analysis.verdict("out")
     n, used = verdict["n"][0], children(rows)
     assert verdict["verdict"][0] == "better" and 3 < n <= used[level].nunique() < 30
-    assert used["seed" if parents > 1 else "pre.seed"].nunique() == (2 if parents > 1 else 1)
-    means = used[used[level] < n].groupby(["lr", level])["acc"].mean().unstack()
+    assert set(used.groupby(["lr", level]).size()) == {2 if parents == 3 else 1}
+    means = used[used[level] < used[level].min() + n].groupby(["lr", level])["acc"].mean().unstack()
     assert verdict["diff"][0] == pytest.approx((means.iloc[1] - means.iloc[0]).mean())
     compared = analysis.compare("out", "acc", "lr", 0)
     assert (compared["n"][0], compared["ci_low"][0]) == (n, verdict["ci_low"][0])

@@ -53,7 +53,7 @@ def test_a_sweep_can_become_a_first_stage_and_grow(staged, starts):
     rows = run(spec | {"stages": renamed})
     assert not starts() and list(of(rows, "b")["a.width"]) == [1, 2] and "pre.width" not in rows
     rows = run(spec, seeds=2, overrides={"width": 2, "fine.lr": 5})
-    assert sorted(starts()) == ["fine 2 0 5 0", "fine 2 1 5 0", "pre 2 1"]
+    assert sorted(starts()) == ["fine 2 0 5 0", "fine 2 1 5 10000", "pre 2 1"]
 
 
 @pytest.mark.slow
@@ -71,7 +71,7 @@ def test_the_children_of_a_failed_parent_are_blocked_until_it_is_retried(staged,
     Path(".broken").unlink()
     starts()
     assert set(run(spec, retry_failed=True)["status"]) == {"completed"}
-    assert starts() == ["pre 2 1", "fine 2 1 None 0"]
+    assert starts() == ["pre 2 1", "fine 2 1 None 10000"]
 
 
 @pytest.mark.slow
@@ -163,10 +163,31 @@ def test_winners_are_parents_and_children_search_too(staged, starts):
     assert len(sweeper.resume("out", in_process=True)) == len(rows) and not starts()
 
 
-def test_fresh_seeds_differ_by_the_parents_seed_only(staged):
-    rows = of(run(staged(fine={"grid": {}, "needs": {"pre": {"fresh_seeds": True}}})), "fine")
-    narrow, wide = (list(own["seed"]) for _, own in rows.groupby("pre.width"))
-    assert narrow == wide and len(set(narrow)) == 6
+@pytest.mark.parametrize(
+    ("need", "seeds"),
+    [({}, [0, 1, 10000, 10001, 20000, 20001]), ({"fresh_seeds": False}, [0, 0, 0, 1, 1, 1])],
+)
+def test_each_parents_children_have_their_own_seeds_which_configurations_share(staged, need, seeds):
+    rows = of(run(staged(fine={"grid": {}, "needs": {"pre": need}})), "fine")
+    assert [sorted(own["seed"]) for _, own in rows.groupby("pre.width")] == [seeds, seeds]
+
+
+@pytest.mark.slow
+def test_stages_are_joined_and_chosen_by_the_seeds_that_they_list(staged):
+    spec = staged(
+        pre={"grid": {}, "seeds": [42]},
+        fine={"grid": {}},
+        other={"trainable": "models.py:pre", "params": {"width": 5}, "seeds": 2},
+        both={"trainable": "models.py:fine", "needs": ["fine", "other"], "params": {"of": "fine"}},
+        last={"trainable": "models.py:fine", "needs": {"fine": {"where": {"seed": 1}}}},
+    )
+    rows = run(spec)
+    pairs = of(rows, "both")[["fine.seed", "other.seed"]].to_numpy().tolist()
+    assert sorted(pairs) == [[420000, 0], [420001, 1]]
+    assert list(of(rows, "last")["fine.seed"]) == [420001]
+    assert not analysis.summarize("out", "acc", stage="fine")["missing"].any()
+    sweeper.drop("out", where="stage=fine,seed=420001")
+    assert list(analysis.summarize("out", "acc", stage="fine")["missing"]) == [1]
 
 
 @pytest.mark.slow
