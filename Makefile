@@ -51,6 +51,9 @@ bench: dev
 	$(BIN)/python -m benchmarks.decide
 	$(BIN)/python -m benchmarks.scores
 	$(BIN)/python -m benchmarks.stages
+	$(BIN)/python -m benchmarks.search_speed
+	$(BIN)/python -m benchmarks.search
+	$(BIN)/python -m benchmarks.dashboard
 
 KILLS ?= 55
 faults: dev

@@ -24,6 +24,8 @@ from .listing import Catalog as Catalog
 from .listing import catalog as catalog
 from .reexports import InputError as InputError
 from .reexports import verdict as verdict
+from .ui import Dashboard as Dashboard
+from .ui import ui as ui
 from .version import __version__ as __version__
 from .winners import best as best
 from .winners import export as export

@@ -4,7 +4,7 @@ import logging
 import math
 import shlex
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any
 
 from analysis.record import RunRecord, Sweep, code
@@ -67,7 +67,7 @@ def choose_checks(records: list[RunRecord]) -> list[RunRecord]:
     """
     versions = code.version_labels(r.provenance.get("code_files") or "" for r in records)
     needed = {r.run_id: {(r.trainable, v)} for r, v in zip(records, versions, strict=True)}
-    values = {r.run_id: {(r.trainable, *item) for item in _traits(r)} for r in records}
+    values = {r.run_id: {(r.trainable, n, exact(v)) for n, v in r.params.items()} for r in records}
     wholes = {r.run_id: (r.trainable, exact(r.params)) for r in records}
     budget = max(_CHEAP_SECONDS, _SHARE_CHECKED * sum(record.duration for record in records))
     most = max(_CHEAP_RUNS, _SHARE_CHECKED * len(records))
@@ -92,10 +92,6 @@ def choose_checks(records: list[RunRecord]) -> list[RunRecord]:
             "%s are not checked, as that would take too long", counted(len(missed), "configuration")
         )
     return chosen
-
-
-def _traits(record: RunRecord) -> Iterator[tuple[str, str]]:
-    return ((name, exact(value)) for name, value in record.params.items())
 
 
 def _checkable(plan: Plan, records: list[RunRecord], staged: Collection[str]) -> list[RunRecord]:

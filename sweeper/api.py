@@ -11,21 +11,22 @@ from analysis import record
 from analysis.record import Sweep
 from analysis.record.folder import Location, StorageError
 from search_spaces import Spec, durations, load_spec
+from search_spaces.overrides import override
 from search_spaces.spec import SpecSource
 from sweeper.control.stopping import Stop
 from sweeper.messages import NOTHING_TO_RUN, tell_submitter
 from sweeper.options import Execution, ResumeOptions, RunOptions, SpecOptions
-from sweeper.planning import changes, command_lines, commands, manifest
+from sweeper.planning import changes, commands, manifest
 from sweeper.planning.plan import Plan
 from sweeper.planning.planner import declared_names, make_plan
-from sweeper.planning.stacks import stacks_for
+from sweeper.planning.stacks import Stacks
 from sweeper.planning.staged_plan import StagedPlan
 from sweeper.planning.staging import make_staged_plan
 from sweeper.project.loading import Project
 from sweeper.runs import Run, running_order
 from sweeper.sources.choice import source_for
 from sweeper.sweep import Correction, check_options, run_sweep
-from sweeper.worker.environment import HIDDEN_CARDS, borrowed
+from sweeper.worker.environment import HIDDEN_CARDS, borrowed, forget_task, memory_on_demand
 from sweeper_common.options import keywords
 
 if TYPE_CHECKING:
@@ -111,9 +112,8 @@ def summarize_plan(made: Plan, out: Location | None) -> PlanSummary:
     recorded.difference_update(made.outdated(folder) if stored else ())
     source = source_for(made, folder)
     runs = source.start(recorded)
-    stale = changes.stale_runs(folder, made, runs, stored, results) if stored else {}
-    notes = list(changes.differences(made, runs, stored, results)) if stored else []
-    certain, stacks = source.to_come - source.may_add, stacks_for(made)
+    notes, stale = changes.compare(folder, made, runs, stored, results) if stored else ([], 0)
+    certain, stacks = source.to_come - source.may_add, Stacks(made)
     missing = [run for run in runs if run.run_id not in recorded]
     summary: PlanSummary = {
         "name": made.spec.name,
@@ -122,15 +122,15 @@ def summarize_plan(made: Plan, out: Location | None) -> PlanSummary:
         "seeds": len(made.spec.seeds),
         "runs": len(runs) + certain,
         "missing": len(missing) + certain,
-        "stale": len(stale),
-        "changes": notes + changes.stale_note(folder, stale) + stacks.notes(),
+        "stale": stale,
+        "changes": notes + stacks.notes(),
     }
     if any(each.spec.stack != 1 for each in made.plans):
         summary["stacks"] = stacks.describe(running_order(missing, made.spec.stop_after_failures))
     if isinstance(made, StagedPlan):
         summary["stages"] = _stages(made, runs, recorded)
     if any(each.commands for each in made.plans):
-        summary["commands"] = command_lines.of(made, runs, folder)
+        summary["commands"] = commands.lines(made, runs, folder)
     return cast(PlanSummary, summary | source.forecast())
 
 
@@ -153,7 +153,7 @@ def _stages(made: StagedPlan, runs: list[Run], recorded: set[str]) -> list[Stage
 def _checked_folder(made: Plan, out: Location | None) -> Sweep:
     """Return the sweep's folder, once it is clear that this machine could run the plan there."""
     for each in made.plans:
-        commands.check_programs(each.spec, each.targets, each.configurations)
+        commands.check_programs(each)
     folder = folder_for(made.spec, out)
     for name, other in made.others.items() if isinstance(made, StagedPlan) else ():
         if other.folder.location == folder.location:
@@ -186,11 +186,12 @@ def planned(
         own = {} if spec.stages else spec.resources.model_dump(exclude_none=True)
         settings["resources"] = own | dict(resources)
     if overrides or settings:
-        spec = spec.override(overrides or {}, **settings)
+        spec = override(spec, overrides or {}, **settings)
     # The user's code may look for a card as soon as it is imported.
     has_no_gpu = all(each.resources.gpu == 0 for each in _by_stage(spec).values())
-    hidden = borrowed(HIDDEN_CARDS) if has_no_gpu else contextlib.nullcontext()
+    hidden = borrowed(HIDDEN_CARDS if has_no_gpu else memory_on_demand())
     with hidden, Project(spec.folder) as project:
+        forget_task()
 
         def plan_of(stage: str, own: Spec) -> Plan:
             # Narrowing a sweep may leave some of its own parameters with nothing to apply to.
@@ -209,7 +210,7 @@ def _by_stage(spec: Spec) -> dict[str, Spec]:
 
 
 def planned_again(
-    folder: Sweep, resources: Mapping[str, float] | None = None
+    folder: Sweep, resources: Mapping[str, float] | None
 ) -> contextlib.AbstractContextManager[Plan]:
     """As `planned`, for the spec that was last run in a folder."""
     spec, defaults = manifest.stored_spec(folder), folder.manifest()["defaults"]

@@ -17,7 +17,7 @@ from analysis.record import Sweep, code
 from analysis.record.folder import WEIGHTS, Location
 from sweeper import accepting, api
 from sweeper.accepting import Repeat
-from sweeper.control import choosing, descent
+from sweeper.control import choosing
 from sweeper.control.choosing import Choice
 from sweeper.control.lock import DriverLock
 from sweeper.messages import counted
@@ -51,7 +51,7 @@ def drop(out: Location, **options: Unpack[DropOptions]) -> pd.DataFrame:
     folder, choice = Sweep(out), Choice(options["where"], options["run"], options["stale"])
     choice.require(_ANY)
     with _locked(folder, options["dry_run"]):
-        rows = _with_descendants(folder, _chosen(folder, choice))
+        rows = choosing.with_descendants(folder, _chosen(folder, choice))
         if not options["dry_run"]:
             _set_aside(folder, rows, choice, options["reason"] or "dropped")
     _warn_about_searches(folder, rows, "until `sweeper resume` has run them again")
@@ -74,7 +74,7 @@ def restore(out: Location, **options: Unpack[RestoreOptions]) -> pd.DataFrame:
         rows = rows.drop_duplicates("run_id", keep="last")
         versions = dict(zip(rows["run_id"], rows["dropped_to"], strict=True))
         if folder.manifest()["stages"]:
-            versions = descent.restored(folder, versions)
+            versions = choosing.restored_with_descendants(folder, versions)
             rows = aside[aside["run_id"].map(versions) == aside["dropped_to"]]
         if not options["dry_run"]:
             folder.replace_runs(versions, "replaced by a restored run")
@@ -102,7 +102,7 @@ def rerun(out: Location, **options: Unpack[RerunOptions]) -> pd.DataFrame:
                 f"{counted((~is_asked).sum(), 'run')} of earlier specs would not be run again, and "
                 "stay as they are. `sweeper drop` sets such runs aside"
             )
-        return _with_descendants(folder, rows[is_asked])
+        return choosing.with_descendants(folder, rows[is_asked])
 
     def drop_them(plan: Plan, folder: Sweep, _: Repeat) -> None:
         rows = to_redo(plan, folder)
@@ -163,7 +163,7 @@ def evaluate(out: Location, **options: Unpack[EvaluateOptions]) -> pd.DataFrame:
     def open_evaluation(plan: Plan, folder: Sweep, _: Repeat) -> None:
         rows = _chosen(folder, choice, plan)
         kept = {name.partition(".")[0] for name in folder.names(WEIGHTS)}
-        able = rows["run_id"].isin(kept) & rows["status"].isin(["completed", "diverged"])
+        able = rows["run_id"].isin(kept) & rows["status"].isin(["completed", "diverged", "pruned"])
         able &= rows["trainable"].isin(plan.declarations)
         why = "only the classes of today's spec keep weights or state, and only when a run ends"
         if len(rows) and not able.any():
@@ -197,13 +197,6 @@ def _chosen(folder: Sweep, choice: Choice, plan: Plan | None = None) -> pd.DataF
     results = folder.results_table()
     stale = _staleness(folder, plan).of(results) if choice.stale else {}
     return choice.of(record.as_frame(results, folder), f"{folder} has no finished run", stale)
-
-
-def _with_descendants(folder: Sweep, rows: pd.DataFrame) -> pd.DataFrame:
-    if not folder.manifest()["stages"]:
-        return rows
-    run_ids, results = set(rows["run_id"]), folder.results_frame()
-    return results[results["run_id"].isin(run_ids.union(descent.descendants(folder, run_ids)))]
 
 
 def _staleness(folder: Sweep, plan: Plan | None) -> Staleness:

@@ -21,6 +21,8 @@ class Stepped(NamedTuple):
     run_id: str
     steps: int
     new: Sequence[dict[str, Any]] = ()
+    host: str = ""
+    is_evaluating: bool = False
 
 
 class Paused(NamedTuple):
@@ -51,7 +53,20 @@ class Warned(NamedTuple):
     message: str
 
 
-Event = Queued | Stepped | Paused | Finished | Warned
+class CardState(NamedTuple):
+    """How a GPU stands. `avoided` says why runs keep off it: it is broken, or others use it."""
+
+    host: str
+    name: str  # As in CUDA_VISIBLE_DEVICES.
+    model: str
+    used_gb: float
+    total_gb: float
+    use: float | None
+    run_ids: list[str]
+    avoided: str | None
+
+
+Event = Queued | Stepped | Paused | Finished | Warned | CardState
 Watcher = Callable[[Event], None]
 
 

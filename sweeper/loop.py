@@ -9,7 +9,7 @@ from sweeper.executors.base import Executor
 from sweeper.messages import TRAINING, tell_submitter
 from sweeper.planning.donors import Donors
 from sweeper.planning.stacks import Stacks
-from sweeper.runs import Run, split
+from sweeper.runs import Run
 from sweeper.sources.base import RunSource
 
 _NO_SUCCESS = ("failed", "blocked")
@@ -20,8 +20,8 @@ class Loop:
 
     `recorded` has the status of each run in the folder, and `retrying` the `finished_at` of the
     failed ones to run again. The loop ends early, and sets `common_failure`, if the first
-    `stop_after_failures` runs of a stage all fail with the same error. Without `stacks`, each run
-    goes alone. A run is held back while one that it awaits is unfinished, and then goes first.
+    `stop_after_failures` runs of a stage all fail with the same error. A run is held back while
+    one that it awaits is unfinished, and then goes first.
     """
 
     def __init__(
@@ -30,7 +30,7 @@ class Loop:
         recorded: dict[str, str],
         retrying: dict[str, str],
         stop_after_failures: int,
-        stacks: Stacks | None = None,
+        stacks: Stacks,
         donors: Donors | None = None,
     ) -> None:
         self.watchers: list[Watcher] = []
@@ -55,6 +55,11 @@ class Loop:
         """How many runs are unfinished, or may yet be proposed."""
         return len(self.unfinished) + self._source.to_come
 
+    @property
+    def submitted(self) -> int:
+        """How many unfinished runs the executor has."""
+        return len(self._group_of)
+
     def add(self, runs: list[Run]) -> list[Run]:
         """Count these runs in, and return those that have to be run."""
         todo, statuses = [], []
@@ -75,7 +80,7 @@ class Loop:
     def run(self, executor: Executor, stop: Stop) -> None:
         """Go on until no run is left, or a stop is requested. Raises what the executor raises."""
         with executor.started(self.on_event):
-            while self._stacks and self._stacks.needs_layout and not executor.capacity:
+            while self._stacks.needs_layout and not executor.capacity:
                 if stop.reason:
                     return
                 executor.wait()
@@ -118,7 +123,7 @@ class Loop:
 
     def _fill(self, executor: Executor) -> None:
         while self._source.to_come and (room := executor.capacity - len(self._groups)) > 0:
-            size = self._stacks.proposed_at_once(executor.layout) if self._stacks else 1
+            size = self._stacks.proposed_at_once(executor.layout)
             todo: list[Run] = []
             while len(todo) < size and self._source.to_come:
                 if not (runs := self._source.propose(size - len(todo) if size > 1 else room)):
@@ -138,12 +143,12 @@ class Loop:
             if len(errors := self._first_errors[run.stage]) < self._first_count:
                 errors[run.run_id] = None
         layout = executor.layout._replace(slots=1) if whole else executor.layout
-        groups = self._stacks.group(runs, layout) if self._stacks else split(tuple(runs), 1)
+        groups = self._stacks.group(runs, layout)
         with self._lock:
             self._group_of |= {run.run_id: group[0].run_id for group in groups for run in group}
             self._groups.update({group[0].run_id: len(group) for group in groups})
         if groups:
-            (executor.submit_first if first else executor.submit)(groups)
+            executor.submit(groups, first)
 
     def _hold(self, run: Run) -> bool:
         if awaited := next(filter(self.unfinished.__contains__, run.awaited), None):

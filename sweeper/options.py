@@ -3,6 +3,7 @@
 This module imports nothing heavy, as `sweeper --help` needs it.
 """
 
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, TypedDict
@@ -189,13 +190,21 @@ class SubmitOptions(JobOptions, SpecOptions, Placement, total=False):
     dry_run: Annotated[bool, Option("Print it, and do no more.", False)]
     python: Annotated[str | None, Option("The nodes' Python; else `python`, or on Slurm this one.")]
     nodes: Annotated[int, Option("Nodes to train on.", 1, panel=_MACHINES, minimum=1)]
-    cpus_per_node: Annotated[int, Option("CPUs of each.", 4, panel=_MACHINES, minimum=1)]
+    cpus_per_node: Annotated[
+        int | None,
+        Option("CPUs of each; else enough to fill its GPUs, or 4.", panel=_MACHINES, minimum=1),
+    ]
     gpus_per_node: Annotated[
         int | None,
         Option("GPUs of each; else as many as a run could use.", panel=_MACHINES, minimum=0),
     ]
     memory_per_node: Annotated[
-        int, Option("Memory of each, in GB.", 16, panel=_MACHINES, minimum=1)
+        int | None,
+        Option("Memory of each, in GB; else 4 for each CPU.", panel=_MACHINES, minimum=1),
+    ]
+    jobs: Annotated[
+        int | None,
+        Option("So many small jobs in place of one allocation.", panel="Slurm", minimum=1),
     ]
     time: Annotated[
         float | str, Option("The time limit, after which it requeues.", "4h", "TIME", panel="Slurm")
@@ -204,6 +213,14 @@ class SubmitOptions(JobOptions, SpecOptions, Placement, total=False):
         Sequence[str],
         Option("One more option: --sbatch=--partition=gpu", (), repeated=True, panel="Slurm"),
     ]
+    setup: Annotated[
+        Sequence[str],
+        Option("Run this first in each job: 'module load cuda'", (), repeated=True, panel="Slurm"),
+    ]
     image: Annotated[str, Option("Built from the Dockerfile.", "sweeper:local", panel="KubeRay")]
     secret: Annotated[str | None, Option("A Secret with storage credentials.", panel="KubeRay")]
     volume: Annotated[str | None, Option("A shared volume, as CLAIM:/path.", panel="KubeRay")]
+    merge: Annotated[
+        str | os.PathLike[str] | None,
+        Option("YAML to add, under job, pods, head or workers.", metavar="FILE", panel="KubeRay"),
+    ]

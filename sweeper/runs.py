@@ -70,6 +70,7 @@ class Run(NamedTuple):
     stage: str = ""
     parents: tuple[Parent, ...] = ()
     donor: str | None = None  # A run that has done some or all of this one's training.
+    short: bool = False  # A search's trial at less than full length. It ends as pruned.
 
     @property
     def kind(self) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,14 +22,15 @@ from sweeper.control.stopping import Stop
 from sweeper.executors.base import Executor
 from sweeper.executors.in_process import InProcessExecutor
 from sweeper.executors.tune.executor import TuneExecutor
+from sweeper.gpus import usage
 from sweeper.loop import Loop
 from sweeper.messages import counted
 from sweeper.options import Execution, ResumeOptions
 from sweeper.planning import changes, manifest
 from sweeper.planning.donors import Donors
 from sweeper.planning.plan import Plan
-from sweeper.planning.stacks import stacks_for
-from sweeper.project import bundle, scratch, snapshot
+from sweeper.planning.stacks import Stacks
+from sweeper.project import bundle, snapshot
 from sweeper.runs import Job, Run, running_order
 from sweeper.sources.choice import source_for
 from sweeper.sources.evaluation import EvaluationSource
@@ -64,7 +66,7 @@ def check_options(options: Execution) -> None:
 
 
 def run_sweep(
-    plan: Plan, folder: Sweep, options: Execution, stop: Stop, correction: Correction | None = None
+    plan: Plan, folder: Sweep, options: Execution, stop: Stop, correction: Correction | None
 ) -> tuple[pa.Table, bool]:
     """Finish an open evaluation, and run what the plan asks for and the folder lacks.
 
@@ -104,9 +106,9 @@ class _Driver:
         source = EvaluationSource(self.plan, self.folder)
         runs = source.start(())
         recorded = dict.fromkeys((run.run_id for run in runs), "completed")
-        loop = Loop(source, recorded, {}, self.plan.spec.stop_after_failures, stacks_for(self.plan))
+        loop = Loop(source, recorded, {}, self.plan.spec.stop_after_failures, Stacks(self.plan))
         if runs:
-            watchers = self._untracked(loop)
+            watchers = self._watchers(loop)  # The trackers have these runs already.
             log.info("Evaluating %s again", counted(len(loop.add(runs)), "run"))
             self._run(loop, watchers, self.folder.results_table(), lambda: None)
         if not (loop.left and self.stop.reason):
@@ -117,10 +119,8 @@ class _Driver:
         """Make runs once more in another folder, and tell whether all have ended."""
         options = self.options | {"callbacks": ()}
         driver = replace(self, folder=folder, options=options, home=self.folder)
-        loop = Loop(
-            EvaluationSource(self.plan, folder), {}, {}, len(runs) + 1, stacks_for(self.plan)
-        )
-        watchers = driver._untracked(loop)
+        loop = Loop(EvaluationSource(self.plan, folder), {}, {}, len(runs) + 1, Stacks(self.plan))
+        watchers = driver._watchers(loop)
         loop.add(runs)
         driver._run(loop, watchers, self.folder.results_table(), lambda: None)
         self.is_cut_short = bool(loop.left)
@@ -143,14 +143,16 @@ class _Driver:
         folder.write_plan([run.run_id for run in runs])
         checkpoints.remove_those_of(folder, recorded.keys() - failed.keys())
 
-        first, stacks = plan.spec.stop_after_failures, stacks_for(plan)
+        first, stacks = plan.spec.stop_after_failures, Stacks(plan)
         loop = Loop(source, recorded, retrying, first, stacks, Donors(plan, folder))
-        watchers = self._watchers(loop, plan)
+        watchers = self._watchers(loop, plan.spec.track)
         watchers.recall(runs, results)
         loop.add([run for run in runs if run.run_id in done])
         loop.add(running_order([run for run in runs if run.run_id not in done], first))
         to_run = f", {loop.left:,} to run" if watchers.progress.counts else ""
         log.info("%s%s", plan.summary(), to_run)
+        if loop.left:
+            log.info("To watch it: sweeper ui %s", shlex.quote(_as_typed(folder)))
         for note in stacks.notes():
             log.info("note: %s", note)
 
@@ -176,15 +178,10 @@ class _Driver:
             log.info("note: %s set aside, as their parents are new", counted(len(outdated), "run"))
             self.folder.replace_runs(dict.fromkeys(outdated), "its parent was redone")
 
-    def _untracked(self, loop: Loop) -> Watchers:
-        """Return the watchers of runs that the trackers have already."""
-        spec = self.plan.spec.model_copy(update={"track": []})
-        return self._watchers(loop, replace(self.plan, spec=spec))
-
-    def _watchers(self, loop: Loop, plan: Plan) -> Watchers:
+    def _watchers(self, loop: Loop, trackers: Sequence[str] = ()) -> Watchers:
         callbacks, in_process = self.options.get("callbacks", ()), self.options["in_process"]
-        watchers = Watchers(loop, plan, self.folder, callbacks, in_process)
-        self.lock.progress = watchers.progress.for_status
+        watchers = Watchers(loop, self.plan, self.folder, trackers, callbacks, in_process)
+        self.lock.progress = watchers.for_status
         return watchers
 
     def _run(
@@ -212,6 +209,9 @@ class _Driver:
                     repeating(_TABLE_SECONDS, refresh_tables, max_share=0.02),
                 ):
                     loop.run(executor, stop)
+                if any(request.gpu for request in executor.layout.requests.values()):
+                    for line in usage.advice(folder.results_table(), job, executor.layout):
+                        log.info("%s", line)
         except StorageError as error:
             stop.request(f"a storage error ({error})")
         finally:
@@ -227,6 +227,11 @@ class _Driver:
             stop.request(f"a storage error ({error})")
 
 
+def _as_typed(folder: Sweep) -> str:
+    is_below = folder.local and folder.local.is_relative_to(Path.cwd())
+    return os.path.relpath(folder.location) if is_below else folder.location
+
+
 def executor_for(plan: Plan, job: Job, options: Execution, stop: Stop) -> Executor | None:
     """Prepare the data, and return the executor. A stop meanwhile gives None."""
     bundle.use_its_data(job.folder)
@@ -238,7 +243,9 @@ def executor_for(plan: Plan, job: Job, options: Execution, stop: Stop) -> Execut
     if job.isolated and (options["in_process"] or not is_uploaded):
         root = Path(os.path.normpath(job.project / job.root))
         try:
-            taken = snapshot.take(root, job.project, job.shared, scratch.of(job.folder))
+            taken = snapshot.take(
+                root, job.project, job.shared, snapshot.scratch_folder(job.folder)
+            )
         except OSError as error:
             raise StorageError(f"cannot copy the project for its runs: {error}") from error
         job = replace(job, snapshot=taken)

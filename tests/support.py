@@ -17,6 +17,7 @@ import psutil
 import analysis
 from analysis.record import Sweep
 from sweeper.executors.tune import private_ray
+from sweeper_common.curves import counter_of
 
 ROOT = Path(__file__).parent.parent
 SWEEPER = [str(Path(sys.executable).with_name("sweeper"))]
@@ -200,3 +201,14 @@ class RayCluster:
         except BaseException:
             self.close()
             raise
+
+
+def curve(rows, metric, x=None):
+    """Return a metric's x values and its own values.
+
+    The default `x` is `counter_of` the metric. Without one, the values are numbered from 1.
+    """
+    x = x or counter_of(rows, metric)
+    points = [row for row in rows if metric in row and (x is None or x in row)]
+    xs = [row[x] for row in points] if x else list(range(1, len(points) + 1))
+    return xs, [row[metric] for row in points]

@@ -5,15 +5,19 @@ import os
 import sys
 import traceback
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from sweeper import messages
-from sweeper.cli import clusters, correcting, inspecting, results, running, searching
-from sweeper.cli.flags import BAD_INPUT, INTERRUPTED, OUR_FAULT
-from sweeper.cli.help_page import PlainHelp
+from sweeper.cli import results
+from sweeper.cli.clusters import logs, stop, submit
+from sweeper.cli.correcting import accept, drop, evaluate, rerun, restore
+from sweeper.cli.flags import BAD_INPUT, INTERRUPTED, OUR_FAULT, PlainHelp, add_command
+from sweeper.cli.inspecting import check, list_, plan, status
+from sweeper.cli.running import resume, run
 from sweeper.version import __version__
 from sweeper_common.errors import InputError
 
@@ -25,8 +29,15 @@ app = typer.Typer(
     epilog="Exit status: 0 done, 1 some runs failed, 2 bad input, 3 interrupted and resumable, "
     "70 a fault in Sweeper.",
 )
-for commands in (running, inspecting, correcting, clusters, results, searching):
-    commands.register(app)
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Run": [run, resume, plan, status, list_, check],
+    "Correct": [drop, restore, rerun, accept, evaluate],
+    "Clusters": [submit, logs, stop],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        add_command(app, command, panel, command.__name__.rstrip("_"))
+results.register(app)
 
 
 def _show_version(wanted: bool) -> None:

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Unpack
 
 import typer
 
+import analysis
 import sweeper
 from sweeper.cli import running
-from sweeper.cli.flags import SOME_FAILED, Folder, add_command
+from sweeper.cli.flags import SOME_FAILED, Folder
 from sweeper.messages import counted
 from sweeper.options import (
     AcceptOptions,
@@ -26,12 +27,6 @@ More = Annotated[list[str] | None, typer.Argument(hidden=True)]
 _RUNS_SHOWN = 20
 
 log = logging.getLogger(__name__)
-
-
-def register(app: typer.Typer) -> None:
-    """Add these commands."""
-    for command in (drop, restore, rerun, accept, evaluate):
-        add_command(app, command, "Correct")
 
 
 def drop(out: Folder, more: More = None, **options: Unpack[DropOptions]) -> None:
@@ -72,8 +67,6 @@ def accept(out: Folder, more: More = None, **options: Unpack[AcceptOptions]) -> 
 
 def evaluate(out: Folder, more: More = None, **options: Unpack[EvaluateOptions]) -> None:
     """Compute final metrics again from kept weights, without training."""
-    import analysis
-
     _add_words(options, more)
     with running.exit_if_interrupted():
         rows = sweeper.evaluate(out, **options)

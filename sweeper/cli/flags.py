@@ -1,16 +1,19 @@
-"""What the commands share: exit statuses, arguments, and flags made from declared options."""
+"""What the commands share: exit statuses, arguments, flags made from options, and plain help."""
 
 import functools
 import glob
 import inspect
+import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from sweeper_common.options import Option, declared
 
 SOME_FAILED, BAD_INPUT, INTERRUPTED, OUR_FAULT = 1, 2, 3, 70
+_WORDS = {"bool": "", "int": "N", "float": "NUMBER", "str": "TEXT", "path": "PATH", "file": "FILE"}
 
 
 def _specs(incomplete: str) -> list[str]:
@@ -94,3 +97,34 @@ def _parameter(flag: str, kind: Any, option: Option) -> inspect.Parameter:
     return inspect.Parameter(
         _identifier(flag), keyword_only, default=default, annotation=Annotated[kind, shown]
     )
+
+
+class PlainHelp(TyperGroup):
+    """The group of all commands. Typer's own help would show Python's types, such as <bool>."""
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        """Return the command of this name, or None."""
+        if command := super().get_command(ctx, cmd_name):
+            reword(command, ctx)
+        return command
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        """Write the top-level help page."""
+        reword(self, ctx)
+        super().format_help(ctx, formatter)
+
+
+def reword(command: Any, ctx: Any) -> None:
+    """Make a command's help show plain words for the types of its parameters."""
+    for parameter in command.get_params(ctx):
+        if not hasattr(parameter, "display_type_rich"):  # Older releases of Typer show no types.
+            continue
+        shown = parameter.display_type_rich(ctx) or ""
+        if parameter.param_type_name == "argument":
+            name = parameter.metavar or parameter.name.upper()
+            usage = name if parameter.required else f"[{name}]"
+            parameter.get_usage_pieces = lambda ctx, usage=usage: [usage]
+            shown = ""
+        elif match := re.fullmatch(r"<(?:list\[)?(.*?)(?: range)?\]?>(?:\.\.\.)?", shown):
+            shown = _WORDS.get(match[1].lower(), match[1])
+        parameter.display_type_rich = lambda ctx, shown=shown: shown

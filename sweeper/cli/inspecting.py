@@ -1,32 +1,26 @@
 """`plan`, `status`, `list` and `check`: commands that change nothing."""
 
+import functools
 import itertools
 import json
 import logging
 import sys
 import time
-from typing import Annotated, Unpack
+from typing import Annotated, Any, Unpack
 
 import typer
 
+import analysis
 import sweeper
-from sweeper.cli.flags import SOME_FAILED, AsJson, Folder, Out, SpecArgument, add_command
-from sweeper.cli.verdict import forecast_text
+from sweeper.cli.flags import SOME_FAILED, AsJson, Folder, Out, SpecArgument
 from sweeper.messages import counted
 from sweeper.options import CheckOptions, JobOptions, SpecOptions
 
 _CONFIGS_SHOWN = 20
 _COMMANDS_SHOWN = 40
+_RUNS_ANALYSED = 100_000  # Beyond this, finding the best would make `status` slow.
 
 log = logging.getLogger(__name__)
-
-
-def register(app: typer.Typer) -> None:
-    """Add these commands."""
-    add_command(app, plan, "Run")
-    add_command(app, status, "Run")
-    add_command(app, catalog, "Run", "list")
-    add_command(app, check, "Run")
 
 
 def plan(
@@ -58,7 +52,7 @@ def plan(
         if len(lines) > _COMMANDS_SHOWN:
             print("  and so on: --json lists more")
     if expected := found.get("forecast"):
-        print(forecast_text(expected, bool(made.spec.decide and made.spec.decide.margin)))
+        print(_forecast_text(expected, bool(made.spec.decide and made.spec.decide.margin)))
     more = f", and up to {found['may_add']:,} more to decide" if found.get("may_add") else ""
     print(f"{counted(found['missing'], 'run')} missing from {found['out']}{more}")
 
@@ -69,6 +63,22 @@ def _stage_line(stage: "sweeper.StageSummary") -> str:
     return (
         f"{stage['name']}: {each} = {counted(stage['runs'], 'run')}, {stage['missing']:,} missing"
     )
+
+
+def _forecast_text(forecast: dict[str, Any], has_margin: bool) -> str:
+    """Return what `plan` says about the runs that `decide` will take, and the gaps it can find."""
+    alike, clear = forecast["runs_if_alike"], forecast["runs_if_clear"]
+    text = f"To decide, expect about {clear:,} runs if all gaps are large, and "
+    if has_margin:
+        text += "more the nearer they are to the margin."
+    else:
+        text += f"{alike:,} if there are none."
+    if gap := forecast["gap"]:
+        text += (
+            f"\nA gap of {gap:g} standard deviations of a seed is found four times in five, and a "
+            "smaller one if the seeds pair well."
+        )
+    return text
 
 
 def status(
@@ -84,6 +94,9 @@ def status(
     while True:
         found = sweeper.status(out, **options)
         text = json.dumps(found) if as_json else as_text(found)
+        if not as_json and 0 < found.get("completed", 0) <= _RUNS_ANALYSED:
+            counts = found["completed"], found["failed"], found["diverged"]
+            text += _best_so_far(found["out"], found["state"] == "finished", counts)
         if text != shown:
             if shown and sys.stdout.isatty() and not as_json:
                 print("\x1b[H\x1b[2J", end="")  # This clears the screen.
@@ -94,7 +107,27 @@ def status(
         time.sleep(2)
 
 
-def catalog() -> None:
+@functools.lru_cache(1)
+def _best_so_far(out: str, is_finished: bool, counts: tuple[int, ...]) -> str:
+    """Return lines on the best configurations. `counts` only tells the cache when to renew them."""
+    from analysis.conclusions import Review
+    from analysis.output import findings
+    from analysis.record import Sweep
+
+    try:
+        if Sweep(out).planned_searches():
+            return f"\n\n{analysis.render(analysis.winners(out), 'terminal')}"
+        review = Review(out, None, None, None, "auto", {"current": True})
+    except sweeper.InputError:  # An analysis command says what is wrong.
+        return ""
+    if review.is_decided:
+        said = review.sentences[:1]
+    else:
+        said = findings.best(review.runs, review.metric, None) if review.metric else []
+    return "".join(f"\n{'' if is_finished else 'So far: '}{sentence}" for sentence in said)
+
+
+def list_() -> None:
     """Show the presets, the built-in trainables and their parameters."""
     from rich.console import Console
     from rich.table import Table

@@ -1,8 +1,13 @@
-"""The analysis commands. Each is made from the function in `analysis` that has its `@command`."""
+"""The commands that show results.
+
+Most are made from the function in `analysis` that has their `@command`.
+"""
 
 import ast
 import importlib
 import inspect
+import shlex
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,8 +17,11 @@ import typer
 from typer.core import TyperCommand
 
 import analysis
-from sweeper.cli import flags, output
-from sweeper.cli.help_page import reword
+import sweeper
+from analysis.options import Level, Renaming
+from sweeper.cli.flags import Folder, add_command, reword
+from sweeper.cli.output import WRITERS, TableOutput, show_table
+from sweeper.ui.options import UiOptions
 from sweeper_common.errors import InputError
 
 Sources = Annotated[
@@ -29,12 +37,15 @@ Sources = Annotated[
 
 def register(app: typer.Typer) -> None:
     """Add the commands to the app, with those named "plot KIND" under `plot`."""
+    add_command(app, ui, "Results")
     plots = typer.Typer(no_args_is_help=True, subcommand_metavar="KIND SOURCE...")
     for name, summary, module, function in sorted(_declared_commands()):
         kind = name.removeprefix("plot ")
         parent, panel = (app, "Results") if kind == name else (plots, "Kinds")
         lazy = _imported_on_use(module, function)
         parent.command(kind, cls=lazy, help=summary, rich_help_panel=panel)(lambda: None)
+    for command in (best, export):
+        add_command(app, command, "Results")
     about = "Plot curves, effects, parameters, seeds, differences, ranks, or a search."
     app.add_typer(plots, name="plot", help=about, rich_help_panel="Results")
 
@@ -58,7 +69,7 @@ def _imported_on_use(module: str, function: str) -> type[TyperCommand]:
             app = typer.Typer(add_completion=False)
             run = _command_for(getattr(importlib.import_module(module), function))
             run.__doc__ = self.help
-            flags.add_command(app, run, "", self.name)
+            add_command(app, run, "", self.name)
             command = typer.main.get_command(app)
             reword(command, parent)
             return command.make_context(info_name, args, parent, **extra)
@@ -79,9 +90,9 @@ def _command_for(function: Callable[..., Any]) -> Callable[..., None]:
         elif get_origin(parameter.annotation) is Annotated:
             kind, option = get_args(parameter.annotation)
             arguments[parameter.name] = Annotated[kind, replace(option, default=parameter.default)]
-    show, own = output.WRITERS[signature.return_annotation.__name__]
+    show, own = WRITERS[signature.return_annotation.__name__]
     group: Any = TypedDict("group", arguments | own)  # type: ignore[misc]
-    argument: Any = flags.Folder if source.annotation == Location else Sources
+    argument: Any = Folder if source.annotation == Location else Sources
 
     def run(source: argument, **options: Unpack[group]) -> None:
         given: dict[str, Any] = dict(options)
@@ -92,3 +103,41 @@ def _command_for(function: Callable[..., Any]) -> Callable[..., None]:
         show(lambda **more: function(source, **given | more), **wanted)
 
     return run
+
+
+def ui(sources: Sources, **options: Unpack[UiOptions]) -> None:
+    """Open a live dashboard: findings, configurations, curves, parameters and runs."""
+    from sweeper.ui.starting import serve
+
+    serve(sources, **options)
+
+
+class _BestOptions(TableOutput, total=False):
+    level: Level
+    labels: Renaming
+
+
+def best(
+    folder: Folder,
+    spec: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write them as a new spec file.")
+    ] = None,
+    **options: Unpack[_BestOptions],
+) -> None:
+    """The winners of a search, with their objective in the search and on fresh seeds."""
+    winners = sweeper.best(folder, spec=spec, level=options["level"], labels=options.get("labels"))
+    if spec:
+        print(f"Wrote {spec}", file=sys.stderr)
+    show_table(lambda: winners, options.get("format"), options.get("out"))
+
+
+def export(
+    source: Folder,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A new SQLite file.")] = Path(
+        "study.db"
+    ),
+) -> None:
+    """Write a search as Optuna studies, for optuna-dashboard."""
+    sweeper.export(source, out)
+    address = shlex.quote(f"sqlite:///{out}")
+    print(f"Wrote {out}. To see it:\n  optuna-dashboard {address}", file=sys.stderr)

@@ -8,32 +8,39 @@ from typing import TYPE_CHECKING, Unpack
 
 import typer
 
+import analysis
 import sweeper
-from sweeper.cli.flags import INTERRUPTED, SOME_FAILED, Folder, Out, SpecArgument, add_command
-from sweeper.cli.verdict import show_verdicts
+from sweeper.cli.flags import INTERRUPTED, SOME_FAILED, Folder, Out, SpecArgument
 from sweeper.messages import counted
 from sweeper.options import ResumeOptions, RunOptions
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_MOST_ROWS = 32  # Of a table of verdicts.
+
 log = logging.getLogger(__name__)
-
-
-def register(app: typer.Typer) -> None:
-    """Add these commands."""
-    for command in (run, resume):
-        add_command(app, command, "Run")
 
 
 def run(spec: SpecArgument, out: Out = None, **options: Unpack[RunOptions]) -> None:
     """Run what the spec asks for and the folder lacks."""
-    conclude(lambda: sweeper.run(spec, out, **options))
+    with _log_kept(out, options):
+        conclude(lambda: sweeper.run(spec, out, **options))
 
 
 def resume(out: Folder, **options: Unpack[ResumeOptions]) -> None:
     """Go on with the sweep that was last run in a folder."""
-    conclude(lambda: sweeper.resume(out, **options))
+    with _log_kept(out, options):
+        conclude(lambda: sweeper.resume(out, **options))
+
+
+def _log_kept(out: str | None, options: ResumeOptions) -> contextlib.AbstractContextManager[None]:
+    if not (out and options.get("address")):
+        return contextlib.nullcontext()
+    from analysis.record import Sweep
+    from sweeper.cluster import driver_log
+
+    return driver_log.kept(Sweep(out))
 
 
 @contextlib.contextmanager
@@ -49,6 +56,19 @@ def exit_if_interrupted() -> Iterator[None]:
         raise typer.Exit(INTERRUPTED) from None
 
 
+def _show_verdicts(results: "pd.DataFrame") -> None:
+    """Print what ends a sweep with `decide`: the means and the verdicts."""
+    from analysis.run_table import RunTable
+
+    decision, verdicts = RunTable.of(results).decision, analysis.verdict(results)
+    tables = [verdicts]
+    if len(verdicts) > _MOST_ROWS:
+        tables = [analysis.overview(results)]
+    elif decision and decision.log.metric in results:
+        tables.insert(0, analysis.table(results, decision.log.metric, best_per=decision.log.within))
+    typer.echo("\n\n".join(analysis.render(table, "terminal") for table in tables).encode())
+
+
 def _show_findings(results: "pd.DataFrame") -> None:
     """Print the sentences that the report opens with, one to a line."""
     from analysis.conclusions import Review
@@ -60,7 +80,6 @@ def _show_findings(results: "pd.DataFrame") -> None:
 
 def conclude(sweep: Callable[[], "pd.DataFrame"]) -> None:
     """Print the table, the folder and the findings, and exit with the sweep's status."""
-    import analysis
     from analysis.selection.outcomes import with_outcomes
     from analysis.selection.reading import read_table
 
@@ -76,13 +95,13 @@ def conclude(sweep: Callable[[], "pd.DataFrame"]) -> None:
     if has_results:
         if (results["phase"] != "grid").any():
             print(analysis.render(analysis.winners(out), "terminal"), end="\n\n")
-        if not decides:
+        if not decides and (results["phase"] != "search").any():
             print(analysis.render(analysis.overview(results), "terminal"), flush=True)
     log.info(
         ", ".join(f"{count:,} {status}" for status, count in counts.items()) + f". Results: {out}"
     )
     if decides and has_results:
-        show_verdicts(results)
+        _show_verdicts(results)
     if has_results:
         _show_findings(results)
     if "failed" in counts:

@@ -1,6 +1,6 @@
-"""Choose the runs that a correction is about."""
+"""Choose the runs that a correction is about, and the descendants that it reaches."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -9,6 +9,7 @@ from analysis.record import RunRecord, Sweep, as_frame, describe, stages, varian
 from analysis.record.parquet import described
 from analysis.record.results import assemble, tables_of
 from analysis.record.runs import full_id
+from analysis.record.stages import Lineage
 from analysis.selection.where import Where, apply_where, parse_where
 from sweeper_common.errors import InputError
 
@@ -72,3 +73,47 @@ def set_aside(folder: Sweep) -> pd.DataFrame:
         dropped_at=[notes[entry]["at"] for entry in entries],
         dropped_because=[notes[entry]["reason"] for entry in entries],
     )
+
+
+def with_descendants(folder: Sweep, rows: pd.DataFrame) -> pd.DataFrame:
+    """Return these rows, and those of the finished runs that descend from them."""
+    if not folder.manifest()["stages"]:
+        return rows
+    runs, run_ids, results = _lineages(folder), set(rows["run_id"]), folder.results_frame()
+    unversioned = {i: Lineage("", dict.fromkeys(run.parents, "")) for i, run in runs.items()}
+    return results[results["run_id"].isin(run_ids.union(stages.orphans(unversioned, run_ids)))]
+
+
+def restored_with_descendants(folder: Sweep, chosen: Mapping[str, str]) -> dict[str, str | None]:
+    """Return the entry that each run is to come back from, or None if it has to be set aside.
+
+    Raises `InputError` if one of the `chosen` runs would come back without its parent.
+    """
+    runs, entries = _lineages(folder), dict(chosen)
+    aside = {(entry, r.run_id): Lineage(r.version, r.parents) for entry, r in folder.dropped_runs()}
+    runs |= {run_id: aside[entry, run_id] for run_id, entry in chosen.items()}
+
+    def has_parents(run: Lineage) -> bool:
+        own = {parent: version for parent, version in run.parents.items() if "/" not in parent}
+        return all(p in runs and version in ("", runs[p].version) for p, version in own.items())
+
+    while found := {
+        run_id: entry
+        for (entry, run_id), run in aside.items()
+        if run_id not in entries and entry in map(entries.get, run.parents) and has_parents(run)
+    }:
+        entries |= found
+        runs |= {run_id: aside[entry, run_id] for run_id, entry in found.items()}
+    for run_id in chosen:
+        if not has_parents(runs[run_id]):
+            parents = " ".join(runs[run_id].parents)
+            raise InputError(
+                f"the parent that {run_id} was made from is set aside: restore that, with "
+                f"--run {parents}, and its children come back too"
+            )
+    return {**entries, **dict.fromkeys(stages.orphans(runs))}
+
+
+def _lineages(folder: Sweep) -> dict[str, Lineage]:
+    results = folder.snapshot()
+    return stages.lineages(results.table, results.exact)

@@ -10,14 +10,16 @@ from analysis import record
 from analysis.record import Sweep, stages
 from analysis.record.runs import parameter_of, time_text
 from sweeper.control import lock
+from sweeper.control.standing import Halted, Standing, halted, halted_as_text, in_progress
 from sweeper.events import last_line
+from sweeper.gpus import usage
+from sweeper.gpus.usage import Usage
 from sweeper.messages import clock, counted
 from sweeper.planning.manifest import project_folder
 from sweeper.project import staleness
 from sweeper.project.staleness import Staleness
 
 _FAILURES_LISTED = 20
-_METRICS_SHOWN = 3
 
 
 class Troubled(TypedDict):
@@ -47,9 +49,14 @@ class Status(TypedDict, total=False):
     may_add: int  # The most runs that `decide` may add.
     stages: dict[str, dict[str, int]]  # Each one's `runs` so far, and how many have `finished`.
     of_earlier_specs: int
-    steps: dict[str, int]  # These three describe the runs in progress, by id.
+    paused: int  # Of the pending runs, those that have a checkpoint.
+    halted: dict[str, Halted]  # The first few pending runs that had begun, by id.
+    standing: dict[str, Standing]
+    steps: dict[str, int]  # These, and `standing`, describe the runs in progress, by id.
     labels: dict[str, str]
     metrics: dict[str, dict[str, Any]]
+    cards: list[dict[str, Any]]  # While it runs: the fields of each GPU's `events.CardState`.
+    gpu_usage: list[Usage]
     seconds_left: float | None
     driver: dict[str, Any] | None  # Its `host` and `pid`.
     stale: int  # Runs that ran with other code than today's.
@@ -83,6 +90,7 @@ def read_status(folder: Sweep) -> Status:
     times = everything.select(["run_id", "finished_at"]).to_pylist() if evaluating else []
     to_evaluate = sum(evaluating.get(r["run_id"]) == time_text(r["finished_at"]) for r in times)
     unfinished = pending or may_add or to_evaluate
+    paused, begun = halted(folder, planned, everything["run_id"], running) if pending else (0, {})
     found: Status = {
         "name": manifest["name"],
         "state": "running" if alive else "interrupted" if unfinished else "finished",
@@ -94,9 +102,14 @@ def read_status(folder: Sweep) -> Status:
         "running": len(running),
         "pending": pending,
         "of_earlier_specs": len(everything) - len(results),
+        "paused": paused,
+        "halted": begun,
+        "standing": {i: each for i, each in driver.get("standing", {}).items() if i in running},
         "steps": running,
         "labels": {i: label for i, label in driver.get("labels", {}).items() if i in running},
         "metrics": {i: latest for i, latest in driver.get("metrics", {}).items() if i in running},
+        "cards": driver.get("cards", []) if alive else [],
+        "gpu_usage": usage.of(results),
         "seconds_left": driver.get("seconds_left") if alive else None,
         "driver": {"host": driver["host"], "pid": driver["pid"]} if alive else None,
         "out": str(folder),
@@ -158,8 +171,9 @@ def as_text(found: Status) -> str:
     if found["seconds_left"] is not None:
         head += f", about {clock(found['seconds_left'])} left"
     lines = [head]
-    for name in (*record.STATUSES, "running", "pending"):
-        if (count := found.get(name)) or name in ("completed", "failed", "pending"):
+    counts: dict[str, Any] = {**found, "pending": found["pending"] - found["paused"]}
+    for name in (*record.STATUSES, "running", "paused", "pending"):
+        if (count := counts.get(name)) or name in ("completed", "failed", "pending"):
             lines.append(f"  {name:<10}{count:>8,}")
     lines.append(f"  {'all':<10}{found['runs']:>8,}")
     if by_stage := found.get("stages", {}).items():
@@ -168,7 +182,13 @@ def as_text(found: Status) -> str:
     if found.get("may_add"):
         lines.append(f"Open comparisons may take up to {found['may_add']:,} more runs.")
     if found["labels"]:
-        lines += ["In progress:", *in_progress(found["steps"], found["labels"], found["metrics"])]
+        news = found["labels"], found["metrics"], found["standing"]
+        lines += ["In progress:", *in_progress(found["running"], *news)]
+    if found["halted"]:
+        lines += ["Begun:", *halted_as_text(found["halted"])]
+    if found["cards"]:
+        lines += ["GPUs:", *map(_card_as_text, found["cards"])]
+    lines += map(usage.sentence, found["gpu_usage"])
     if found["of_earlier_specs"]:
         lines.append(f"The folder also holds {found['of_earlier_specs']:,} runs of earlier specs.")
     if found["to_evaluate"]:
@@ -181,18 +201,9 @@ def as_text(found: Status) -> str:
     return "\n".join(lines)
 
 
-def in_progress(
-    steps: dict[str, int], labels: dict[str, str], metrics: dict[str, dict[str, Any]]
-) -> list[str]:
-    """Return a line for each run in progress that has a label, and one for the rest."""
-    latest = {i: _latest(metrics.get(i, {})) for i in labels if i in steps}
-    width = max(map(len, latest.values()), default=0)
-    lines = [f"  step {steps[i]:<5} {text:<{width}}{labels[i]}" for i, text in latest.items()]
-    if 0 < len(lines) < len(steps):
-        lines.append(f"  and {len(steps) - len(lines)} more")
-    return lines
-
-
-def _latest(metrics: dict[str, Any]) -> str:
-    shown = list(metrics.items())[:_METRICS_SHOWN]
-    return "".join(f"{n} {v:.4g}  " if isinstance(v, float) else f"{n} {v}  " for n, v in shown)
+def _card_as_text(card: dict[str, Any]) -> str:
+    use = "" if card["use"] is None else f"{card['use']:.0%} busy"
+    memory = f"{card['used_gb']:.1f} of {card['total_gb']:.0f} GB" if card["total_gb"] else ""
+    runs = counted(len(card["run_ids"]), "run")
+    avoided = f", avoided: {card['avoided']}" if card["avoided"] else ""
+    return f"  {card['host']} {card['name']}  {memory:>14}  {use:>9}  {runs}{avoided}"

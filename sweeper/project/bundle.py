@@ -4,23 +4,29 @@ The project sits in a subfolder, so none of its files can shadow a package when 
 bundle first on a worker's `sys.path`.
 """
 
+import functools
+import hashlib
 import logging
 import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from pathspec import GitIgnoreSpec
 
+from analysis.errors import listing
 from analysis.record import Sweep
-from sweeper.project import large_data, names
+from analysis.record.folder import PREPARED, StorageError
+from sweeper.project import names
 from sweeper.project.masking import Mask
 from sweeper.project.publishing import PRIVATE_LIST, Publisher
 from sweeper.project.snapshot import is_left_alone
+from sweeper_common.cache import cache_dir
 from sweeper_common.errors import InputError
 from trainables.context import PREPARED_VARIABLE
+from trainables.datasets.files import make_once
 
 MAX_PROJECT_BYTES = 100_000_000  # The Jobs API refuses an upload of over 100 MiB.
 MAX_PROJECT_FILES = 20_000
@@ -67,7 +73,7 @@ def stage(into: Path, contents: Contents, out: Sweep | None = None) -> Path:
     data = {prepared_name(file, contents.data): file for file in contents.data}
     size = sum(path.stat().st_size for path in [*into.rglob("*"), *contents.data])
     if out and data and size > MAX_PROJECT_BYTES:
-        sent_to = large_data.store(out, data)
+        sent_to = _store_data(out, data)
     else:
         for name, file in data.items():
             _copy(file, into / _DATA / name)
@@ -95,18 +101,13 @@ def _stage_project(into: Path, contents: Contents) -> Path:
     if private := [file for file in files if publisher.is_sent_on_purpose(file)]:
         lines = [re.sub(r"[][*?!#\\]", r"\\\g<0>", f"/{file.relative_to(top)}") for file in private]
         (into / _PROJECT / PRIVATE_LIST).write_text("\n".join(lines), encoding="utf-8")
-    _tell_what_stays({os.path.relpath(f, folder): why for f, why in sorted(reasons.items()) if why})
-    return inside
-
-
-def _tell_what_stays(reasons: dict[str, str]) -> None:
-    if reasons:
-        listed = [f"{name} ({why})" for name, why in reasons.items()]
-        more = f", and {len(listed) - 10:,} more" if len(listed) > 10 else ""
+    if stay := {os.path.relpath(f, folder): why for f, why in sorted(reasons.items()) if why}:
+        listed = listing((f"{name} ({why})" for name, why in stay.items()), 10)
         log.warning(
-            f"not uploaded: {', '.join(listed[:10])}{more}. To send one on purpose, add a line "
-            f"such as `!{Path(next(iter(reasons))).name}` to .rayignore beside it"
+            f"not uploaded: {listed}. To send one on purpose, add a line such as "
+            f"`!{Path(next(iter(stay))).name}` to .rayignore beside it"
         )
+    return inside
 
 
 def prepared_name(file: Path, all_files: list[Path]) -> Path:
@@ -131,9 +132,47 @@ def use_its_data(out: Sweep) -> None:
     """If this is running from a bundle, let trainables find the prepared files in it."""
     if is_running_from_one():
         sent_to = (names.INSTALLED_IN / _MARK).read_text(encoding="utf-8")
-        data = large_data.fetch(out, sent_to) if sent_to else names.INSTALLED_IN / _DATA
+        data = _fetch_data(out, sent_to) if sent_to else names.INSTALLED_IN / _DATA
         if data.is_dir():
             os.environ[PREPARED_VARIABLE] = str(data)
+
+
+def _store_data(folder: Sweep, files: dict[Path, Path]) -> str:
+    """Copy `files`, keyed by the names that nodes will use, unless the folder has them already.
+
+    Returns the subfolder, whose name is a digest of the files. Raises `StorageError`.
+    """
+    digest = hashlib.sha256()
+    for name, file in sorted(files.items()):
+        with file.open("rb") as source:
+            digest.update(bytes(name) + hashlib.file_digest(source, "sha256").digest())
+    directory = f"{PREPARED}/{digest.hexdigest()[:16]}"
+    stored = set(folder.walk(directory))
+    for name, file in files.items():
+        if (target := f"{directory}/{name.as_posix()}") not in stored:
+            with file.open("rb") as source, folder.writing(target) as copy:
+                shutil.copyfileobj(source, copy)
+    return directory
+
+
+def _fetch_data(folder: Sweep, directory: str) -> Path:
+    """Return a local folder with what `_store_data` put in `directory`. Raises `StorageError`.
+
+    A shared disk is read in place. From an object store, each node downloads a file once.
+    """
+    if not (stored := folder.walk(directory)):
+        raise StorageError(f"the prepared data is not in {folder}: --out must be shared, or a URI")
+    if folder.local:
+        return folder.local / directory
+
+    def download(name: str, into: BinaryIO) -> None:
+        with folder.reading(name) as source:
+            shutil.copyfileobj(source, into)
+
+    for name in stored:
+        if ".." not in Path(name).parts:
+            make_once(name, functools.partial(download, name))
+    return cache_dir() / directory
 
 
 def _copy(source: Path, target: Path) -> None:

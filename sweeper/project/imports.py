@@ -7,8 +7,11 @@ GPU, what to upload, and the code of a run that never got to tell.
 import ast
 import contextlib
 import functools
+import importlib.metadata
 import inspect
 import marshal
+import re
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -16,6 +19,21 @@ from types import CodeType, FunctionType, ModuleType
 from typing import NamedTuple
 
 import psutil
+
+# The GPU framework that each package needs. An installed package's requirements tell the rest.
+# These are for a command with an environment of its own, and for packages that are installed under
+# another name, or leave the framework open.
+_BUILT_ON = {
+    "torch": "torch torchvision torchaudio lightning pytorch_lightning transformers timm diffusers "
+    "stable_baselines3 sb3_contrib accelerate peft trl sentence_transformers open_clip fastai vllm "
+    "torch_geometric dgl torchrl tianshou ultralytics detectron2 mmengine monai gpytorch botorch "
+    "pyro skorch ignite deepspeed whisper lm_eval",
+    "jax": "jax flax optax haiku equinox numpyro brax sbx",
+    "tensorflow": "tensorflow tf_agents tf_keras sonnet",
+    "keras": "keras",
+    "cupy": "cupy cuml cudf",
+}
+_KNOWN = {name: framework for framework, names in _BUILT_ON.items() for name in names.split()}
 
 
 class Reach(NamedTuple):
@@ -91,3 +109,23 @@ def _files_of(module: str, roots: list[Path]) -> Iterator[Path]:
         for part in filter(None, module.split(".")):
             path = path / part
             yield from filter(Path.is_file, [path / "__init__.py", path.with_suffix(".py")])
+
+
+@functools.cache
+def frameworks(imports: frozenset[str]) -> frozenset[str]:
+    """Return which of torch, jax, tensorflow, keras and cupy these top-level imports need."""
+    seen, waiting = set(), set(imports - sys.stdlib_module_names)
+    while waiting:
+        seen.add(name := waiting.pop())
+        if name and name not in _KNOWN:
+            waiting.update(set(_required_by(name)) - seen)
+    return frozenset(_KNOWN[name] for name in seen & _KNOWN.keys())
+
+
+def _required_by(package: str) -> Iterable[str]:
+    try:
+        lines = importlib.metadata.requires(package) or []
+    except importlib.metadata.PackageNotFoundError:
+        return []
+    names = (re.split(r"[^\w.-]", line)[0] for line in lines if not re.search(r";.*extra", line))
+    return [re.sub(r"[.-]", "_", name).lower() for name in names]

@@ -81,7 +81,7 @@ class Project:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        own = self.forget_modules(self._loaded_before)
+        own = {name: sys.modules.pop(name) for name in self.own_modules()}
         sys.modules.update(self._hidden)
         if self._lasting:
             self._modules = own
@@ -94,10 +94,6 @@ class Project:
         while self._added:
             names.forget(self._added.pop())
         names.share(sys.path)
-
-    def forget_modules(self, but: Collection[str]) -> dict[str, ModuleType]:
-        """Unload the user's modules other than these, and return them."""
-        return {name: sys.modules.pop(name) for name in _reloadable(sys.modules.keys() - but)}
 
     def is_edited(self) -> bool:
         """Tell whether the file of a module that a lasting project has loaded has changed since."""

@@ -5,6 +5,7 @@ The walk is bounded, so a project of any size costs the same few seconds at most
 
 import contextlib
 import enum
+import hashlib
 import itertools
 import os
 import shutil
@@ -13,9 +14,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from analysis.record.folder import MANIFEST
+from analysis.record.folder import MANIFEST, Folder
 from sweeper.project import publishing
-from sweeper.project.scratch import PREFIX
+from sweeper_common.cache import cache_dir
 from sweeper_common.errors import InputError
 
 MOST_ENTRIES = 10_000
@@ -23,6 +24,7 @@ MOST_OF_ONE_FOLDER = 3_000  # At any depth under one entry of the project's top.
 MOST_BYTES = 128 * 2**20
 _TOOLS = {".git", ".hg", ".svn", ".cache", ".dvc", ".pixi", ".tox", "node_modules"}
 _MARKS = ("pyvenv.cfg", "conda-meta", MANIFEST)
+_SCRATCH_PREFIX = ".sweeper-work-"
 
 
 class Kind(enum.StrEnum):
@@ -72,7 +74,7 @@ def take(root: Path, folder: Path, shared: Iterable[str], scratch: Path) -> Snap
     walk = _Walk(snapshot, ways, set(common))
     tops = []
     for way in sorted(ways):
-        listing = _listing(way, 2 * MOST_ENTRIES + 1)
+        listing = listing_of(way, 2 * MOST_ENTRIES + 1)
         if len(listing) > 2 * MOST_ENTRIES and Path(way).is_relative_to(root):
             raise InputError(
                 f"{way} holds over {2 * MOST_ENTRIES:,} files side by side, too many to show each "
@@ -112,7 +114,7 @@ class _Walk:
         is_inside = f"{folder}/".startswith(f"{root}/")
         for entry in listing:
             path = entry.path
-            if path in self._ways or entry.name.startswith(("__pycache__", PREFIX)):
+            if path in self._ways or entry.name.startswith(("__pycache__", _SCRATCH_PREFIX)):
                 continue
             entries[path] = Kind.LINK
             if path in self._shared or (is_inside and os.path.isdir(path) and is_left_alone(path)):
@@ -134,7 +136,7 @@ class _Walk:
             level, room = trees.pop(0)
             listings, left = [], min(room, self._room)
             for folder in level:
-                listings.append(_listing(folder, left + 1))
+                listings.append(listing_of(folder, left + 1))
                 if (left := left - len(listings[-1])) < 0:
                     break
             else:
@@ -157,7 +159,31 @@ class _Walk:
                 snapshot.linked[path] = files[path]
 
 
-def _listing(folder: str, most: int) -> list[os.DirEntry[str]]:
+def listing_of(folder: str, most: int) -> list[os.DirEntry[str]]:
+    """Return at most so many of a folder's entries, or none if it cannot be read."""
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         return list(itertools.islice(entries, most))
     return []
+
+
+def scratch_folder(sweep: Folder) -> Path:
+    """Return the private folder for a running sweep's snapshot and workspaces. Raises `OSError`.
+
+    It is made on the sweep's own disk if that is possible.
+    """
+    name = f"{_SCRATCH_PREFIX}{hashlib.sha256(f'{os.getuid()} {sweep}'.encode()).hexdigest()[:12]}"
+    temporary, places = Path(tempfile.gettempdir()), []
+    if sweep.local:
+        disk = _disk_of(sweep.local)
+        places = [p for p in (cache_dir(), temporary, sweep.local.parent) if _disk_of(p) == disk]
+    for place in (*places, temporary):
+        with contextlib.suppress(OSError):
+            (path := place.resolve() / name).mkdir(0o700, parents=True, exist_ok=True)
+            if path.lstat().st_uid == os.getuid():
+                (path / ".gitignore").write_text("*\n")
+                return path
+    raise OSError(f"no folder for the runs to work in can be made in {temporary}")
+
+
+def _disk_of(path: Path) -> int:
+    return next(folder.stat().st_dev for folder in (path, *path.parents) if os.path.exists(folder))

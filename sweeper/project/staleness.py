@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from analysis.errors import listing
 from analysis.record import Sweep, code
 from analysis.record.code import Files
 from sweeper.messages import counted
@@ -86,9 +87,7 @@ def changed_since(stale: dict[str, list[str]]) -> dict[str, int]:
 
 def advice(count: int, changed: dict[str, int], out: str) -> str:
     """Return a sentence on how many runs are stale, why, and what can be done."""
-    files = ", ".join(list(changed)[:5])
-    if len(changed) > 5:
-        files += f" and {len(changed) - 5:,} more"
+    files = listing(changed, 5)
     return (
         f"the code has changed since {counted(count, 'stale run')} ({files}). They are kept; "
         f"to redo them: sweeper rerun {shlex.quote(out)} --stale. "

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.console import Console, Group, RenderableType
@@ -18,8 +18,8 @@ from rich.text import Text
 
 from analysis.record import REPORTED
 from sweeper.control.background import repeating
-from sweeper.control.status import in_progress
-from sweeper.events import Event, Finished, Paused, Queued, Stepped, Warned
+from sweeper.control.standing import RUNS_SHOWN, Standing, in_progress, position
+from sweeper.events import CardState, Event, Finished, Paused, Queued, Stepped, Warned
 from sweeper.messages import HANDLER, clock
 from sweeper.runs import Run
 from sweeper.watchers.time_left import TimeLeft
@@ -27,23 +27,31 @@ from sweeper_common.curves import COUNTERS, SECONDS
 
 log = logging.getLogger(__name__)
 _FAILURES_SHOWN = 10
-_RUNS_SHOWN = 8
 _METRICS_KEPT = 20
+_SILENT_SECONDS = 15.0  # A card of which no worker reports for so long has left the sweep.
 
 
 class Progress:
     """Counts events, and logs warnings and failures. Other threads may read it at any time.
 
-    Of a run's latest metrics, those in `leading` come first.
+    Of a run's latest metrics, those in `leading` come first. `lengths` has the parameter that
+    each trainable declares as its length.
     """
 
-    def __init__(self, label: Callable[[Run], str], leading: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        label: Callable[[Run], str],
+        leading: Sequence[str] = (),
+        lengths: Mapping[str, str | None] = {},
+    ) -> None:
         self.counts: Counter[str] = Counter()
         self.running: dict[str, int] = {}  # The steps of each run in progress.
         self.started = time.monotonic()
-        self._label, self._leading = label, leading
+        self._label, self._leading, self._lengths = label, leading, lengths
         self._unfinished: dict[str, Run] = {}
         self._latest: dict[str, dict[str, Any]] = {}
+        self._reports: dict[str, Stepped] = {}  # The last of each run in progress.
+        self._cards: dict[tuple[str, str], tuple[float, CardState]] = {}  # Each one's last report.
         self._to_come = 0
         self._warned: set[str] = set()
         self._time_left = TimeLeft()
@@ -74,37 +82,62 @@ class Progress:
                     self.counts.update(recorded)
                 case Stepped(run_id, steps, new) if run_id in self._unfinished:
                     self.running = self.running | {run_id: steps}
+                    self._reports[run_id] = event
                     self._time_left.on_step(run_id, steps, time.monotonic())
                     for metrics in new:
                         self._latest.setdefault(run_id, {}).update(metrics)
                 case Paused(run_id):
                     self._forget(run_id)
                     self._time_left.on_pause(run_id, time.monotonic())
+                case CardState(host, name):
+                    self._cards[host, name] = time.monotonic(), event
 
     def shown(self) -> dict[str, str]:
         """Return the labels of the first few runs in progress, by id."""
-        runs = filter(None, map(self._unfinished.get, list(self.running)[:_RUNS_SHOWN]))
+        runs = filter(None, map(self._unfinished.get, list(self.running)[:RUNS_SHOWN]))
         return {run.run_id: self._label(run) for run in runs}
 
     def metrics(self) -> dict[str, dict[str, Any]]:
         """Return the latest numbers of the runs that are shown. NaN and infinity are text."""
         with self._lock:
-            shown = list(self.running)[:_RUNS_SHOWN]
+            shown = list(self.running)[:RUNS_SHOWN]
             return {i: self._leading_first(self._latest[i]) for i in shown if i in self._latest}
+
+    def standing(self) -> dict[str, Standing]:
+        """Return where each run that is shown is."""
+        with self._lock:
+            return {i: self._standing(self._unfinished[i]) for i in list(self.running)[:RUNS_SHOWN]}
+
+    def lines(self, most: int = RUNS_SHOWN) -> list[str]:
+        """Return a line for each of the first few runs in progress."""
+        labels = dict(list(self.shown().items())[:most])
+        return in_progress(len(self.running), labels, self.metrics(), self.standing())
 
     def for_status(self) -> dict[str, object]:
         """Return what `sweeper status` shows of a running sweep."""
+        since = time.monotonic() - _SILENT_SECONDS
+        with self._lock:
+            cards = [card for at, card in self._cards.values() if at > since]
+        cards.sort(key=lambda card: (card.host, len(card.name), card.name))
         return {
             "running": self.running,
             "labels": self.shown(),
             "metrics": self.metrics(),
+            "standing": self.standing(),
             "seconds_left": self.seconds_left(),
+            "cards": [card._asdict() for card in cards],
         }
 
     def seconds_left(self) -> float | None:
         """Return the estimate, or None before a run has ended and once the last are overdue."""
         with self._lock:
             return self._time_left.seconds(self._unfinished, self._to_come, time.monotonic())
+
+    def _standing(self, run: Run) -> Standing:
+        report, latest = self._reports[run.run_id], self._latest.get(run.run_id, {})
+        length, usual = self._lengths.get(run.trainable), self._time_left.usual_steps(run)
+        at = position(report.steps, latest, run.params, length, usual)
+        return Standing(at="evaluating" if report.is_evaluating else at, host=report.host)
 
     def _leading_first(self, latest: dict[str, Any]) -> dict[str, Any]:
         others = sorted(latest, key=lambda name: name in COUNTERS or name.startswith(REPORTED))
@@ -115,6 +148,7 @@ class Progress:
     def _forget(self, run_id: str) -> None:
         self.running = {i: steps for i, steps in self.running.items() if i != run_id}
         self._latest.pop(run_id, None)
+        self._reports.pop(run_id, None)
 
     def _on_finished(self, event: Finished) -> None:
         with self._lock:
@@ -176,10 +210,11 @@ class Display:
         elif now - self._printed_at >= min(60, max(5, (now - self._progress.started) / 10)):
             self._printed_at = now
             progress = self._progress
-            first = dict(list(progress.shown().items())[:2])
-            lines = in_progress(progress.running, first, latest := progress.metrics())
             headline = self._headline(_step_range(list(progress.running.values())))
-            log.info("%s", "\n".join([headline, *lines] if latest else [headline]))
+            log.info(
+                "%s",
+                "\n".join([headline, *progress.lines(2)] if progress.metrics() else [headline]),
+            )
 
     def _print(self, line: str) -> None:
         if live := self._live:
@@ -201,7 +236,7 @@ class Display:
         progress, done = self._progress, self._progress.counts.total()
         top = Table.grid(padding=(0, 1))
         top.add_row(ProgressBar(done + progress.left, done, 16), self._headline())
-        lines = in_progress(progress.running, progress.shown(), progress.metrics())
+        lines = progress.lines()
         return Group(top, *(Text(line, "dim", no_wrap=True, overflow="ellipsis") for line in lines))
 
 

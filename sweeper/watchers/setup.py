@@ -27,18 +27,25 @@ class Watchers:
         loop: Loop,
         plan: Plan,
         folder: Sweep,
+        trackers: Sequence[str],
         callbacks: Sequence[Callback],
         in_process: bool,
     ) -> None:
         goal = [plan.spec.search.metric] if plan.spec.search else []
         headline = [name for found in plan.declarations.values() for name in found.headline]
-        self.progress = Progress(plan.label, [*goal, *plan.spec.directions, *headline])
-        self._curves = Curves(folder, loop.unfinished)
-        self._trackings = [Tracking(name, plan, folder) for name in dict.fromkeys(plan.spec.track)]
+        lengths = {name: found.length for name, found in plan.declarations.items()}
+        self.progress = Progress(plan.label, [*goal, *plan.spec.directions, *headline], lengths)
+        self._loop, self._curves = loop, Curves(folder, loop.unfinished)
+        self._trackings = [Tracking(name, plan, folder) for name in dict.fromkeys(trackers)]
         self._callbacks = [Callbacks(callbacks, folder, in_process, plan)] if callbacks else []
         loop.watchers += [self.progress.on_event, self._curves.on_event]
         loop.watchers += [tracking.on_event for tracking in self._trackings]
         loop.watchers += [calls.on_event for calls in self._callbacks]
+
+    def for_status(self) -> dict[str, object]:
+        """Return what the heartbeat says: the progress, and how many runs wait for a worker."""
+        waiting = max(0, self._loop.submitted - len(self.progress.running))
+        return self.progress.for_status() | {"waiting": waiting}
 
     def recall(self, runs: list[Run], results: pa.Table) -> None:
         """Use the durations of these runs, where they are completed, to estimate the time left."""

@@ -99,6 +99,12 @@ class TimeLeft:
             heapq.heapreplace(free_at, free_at[0] + seconds + overhead)
         return max(free_at) or None
 
+    def usual_steps(self, run: Run) -> int | None:
+        """Return the steps that a run's configuration has taken, or else all, if they agree."""
+        same = self._seen.get(_features(run))
+        counts = {seen.steps for seen in ([same] if same else self._seen.values())}
+        return counts.pop() if len(counts) == 1 else None
+
     def _pace(self, now: float) -> tuple[int, float]:
         """Return how many runs go at once, and the seconds that a worker idles for each run."""
         elapsed = now - self._began
@@ -110,10 +116,8 @@ class TimeLeft:
 
     def _remaining(self, run: Run, started: _Started, now: float) -> float:
         """Return a run's seconds to go, by its own pace if its number of steps is known."""
-        same = self._seen.get(_features(run))
-        counts = {seen.steps for seen in ([same] if same else self._seen.values())}
-        first, last = started.first_step, started.last_step
-        if first and last and len(counts) == 1 and first[1] < last[1] < (total := counts.pop()):
+        first, last, total = started.first_step, started.last_step, self.usual_steps(run)
+        if first and last and total and first[1] < last[1] < total:
             per_step = (last[0] - first[0]) / (last[1] - first[1])
             return max(0.0, (total - last[1]) * per_step - (now - last[0]))
         return max(0.0, self._predicted(_features(run)) - (now - started.at))

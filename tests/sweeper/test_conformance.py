@@ -14,6 +14,7 @@ from sweeper.events import Finished, Paused, Stepped
 from sweeper.executors.base import Executor
 from sweeper.loop import Loop
 from sweeper.planning import manifest
+from sweeper.planning.stacks import Stacks
 from sweeper.runs import Run
 from sweeper.sources.choice import source_for
 from sweeper.sweep import executor_for
@@ -70,7 +71,7 @@ class Shuffled(Executor):
         self.on_event = on_event
         yield
 
-    def submit(self, groups):
+    def submit(self, groups, first=False):
         self.waiting += [run for group in groups for run in group]
 
     def wait(self):
@@ -99,7 +100,8 @@ def drive(name, out, capacity, limit=None):
         assert files == {path: path.read_bytes() for path in Path(out).rglob("*.*")}
         most = len(runs) + source.to_come
         manifest.write(folder, plan, None, source.save())
-        loop, executor = Loop(source, recorded, {}, 5), Shuffled(folder, stop, capacity, limit)
+        loop = Loop(source, recorded, {}, 5, Stacks(plan))
+        executor = Shuffled(folder, stop, capacity, limit)
         loop.add(runs)
         loop.run(executor, stop)
     assert len(set(loop.asked)) == len(loop.asked) <= most

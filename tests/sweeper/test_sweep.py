@@ -236,7 +236,8 @@ def test_a_gpu_that_the_spec_demands_is_not_done_without():
 def test_presets_plan_whole_and_narrowed(preset):
     whole = sweeper.plan(preset)
     one = {"trainable": load_spec(preset).trainable[0]}
-    one |= {} if preset.startswith("gp_") else {"prior": "standard"}
+    own = {"adaptation": {"variant": "only_prior"}, "maml_optimizer": {"optimizer": "adam"}}
+    one |= {} if preset.startswith("gp_") else own.get(preset, {"prior": "standard"})
     narrowed = sweeper.plan(preset, overrides=one)
     assert 0 < narrowed["runs"] < whole["runs"] == whole["missing"]
 

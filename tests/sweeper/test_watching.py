@@ -16,7 +16,7 @@ from analysis import record
 from analysis.record import Sweep
 from sweeper import api
 from sweeper.cli import app
-from sweeper.control.status import in_progress
+from sweeper.control.standing import in_progress
 from sweeper.control.stopping import Stop
 from sweeper.events import Finished, Paused, Queued, Stepped
 from sweeper.runs import Run
@@ -55,9 +55,29 @@ def test_a_running_run_shows_its_latest_metrics_with_the_goal_first():
     progress.on_event(Stepped("abc", 2, [{"epoch": 1, "loss": 9.0, "val": 1 / 3}, {"t": "x"}]))
     progress.on_event(Stepped("abc", 3, [{"loss": math.nan, "n": 123456}]))
     news = json.loads(json.dumps(progress.for_status(), allow_nan=False))
-    assert in_progress(news["running"], news["labels"], news["metrics"]) == [
-        "  step 3     val 0.3333  loss nan  n 123456  toy lr=0.1"
+    assert in_progress(1, news["labels"], news["metrics"], news["standing"]) == [
+        "  abc  step 3  val 0.3333  loss nan  n 123456  toy lr=0.1"
     ]
+
+
+@pytest.mark.parametrize(
+    ("params", "reported", "usual", "at"),
+    [
+        ({"trainer.max_epochs": 30}, {"epoch": 2, "global_step": 900}, 8, "epoch 2/30"),
+        ({"total_steps": 5000}, {"reported/step": 1200}, None, "step 1,200/5,000"),
+        ({"max_epochs": 30}, {}, None, "epoch 3/30"),
+        ({"epochs": 30}, {}, None, "step 3"),  # Its steps may be batches.
+        ({"warmup_epochs": 30}, {"epoch": 2}, 8, "step 3/8"),
+        ({}, {}, 2, "step 3"),
+    ],
+)
+def test_a_run_shows_its_total_where_that_is_known(params, reported, usual, at):
+    progress, run = Progress(str, lengths={"toy": "max_epochs"}), RUN._replace(params=params)
+    progress.on_event(Queued([run], [], 0))
+    if usual:
+        progress.learn(run, 1.0, usual)
+    progress.on_event(Stepped("abc", 3, [reported]))
+    assert progress.standing()["abc"]["at"] == at
 
 
 def test_unfinished_curves_are_thinned_replaced_on_a_restart_and_removed_at_the_end(folder):

@@ -1,1 +1,1 @@
-"""This folder goes on a run's PYTHONPATH, so it must hold no module but `sitecustomize`."""
+"""This folder goes on a run's PYTHONPATH, so its modules must hide none of the user's."""

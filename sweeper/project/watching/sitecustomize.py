@@ -83,8 +83,8 @@ class Watch:
 
     def group_of(self, path: str) -> str:
         """Return the name of a data file's group."""
-        first = os.path.relpath(self.real(path), self.folder).lstrip("./").partition("/")
-        return first[0] * bool(first[1]) + "/*" + os.path.splitext(path)[1]
+        top, slash, _ = os.path.relpath(self.real(path), self.folder).lstrip("./").partition("/")
+        return f"{top if slash else ''}/*{os.path.splitext(path)[1]}"
 
     def on_event(self, event: str, arguments: tuple) -> None:
         """Take an audit event. Raises `OSError` only to refuse the operation."""
