@@ -244,11 +244,7 @@ class Search(_Goal):
 
     @property
     def lengths(self) -> list[int | float]:
-        """The values of the `fidelity` parameter that runs get, each at least thrice the last.
-
-        After a smaller gain in length, a metric that a script reports once as it ends cannot be
-        told from one that comes at intervals, and would stay in the longer run's history.
-        """
+        """The lengths that runs get. If there is room, each is at least thrice the last."""
         if not self.fidelity:
             return []
         ((shortest, full),) = self.fidelity.values()

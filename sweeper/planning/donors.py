@@ -2,6 +2,9 @@
 
 A donor has the same seed, parents, code and parameters, apart from those in `evaluation_only` and
 a `length` that is no greater. The new run then has the numbers of a run from scratch.
+
+The rows of a function or a command have to be joined to its donor's. That takes a run about three
+times as long, or a score that it reports once as it ends looks like one that comes at intervals.
 """
 
 import json
@@ -16,6 +19,8 @@ from sweeper.planning.plan import Plan
 from sweeper.planning.run_ids import scoped
 from sweeper.project.staleness import Staleness
 from sweeper.runs import Run
+
+_LEAST_GROWTH = 2.8  # It allows for the rounding of a search's lengths.
 
 
 class _Donor(NamedTuple):
@@ -39,10 +44,11 @@ class Donors:
             spec, length = self._stages[run.stage].spec, self._length(run.trainable, run.params)
             key = self._key(run.trainable, run.params, run.seed, list(run.versions))
             alike = self._alike.setdefault(key, [])
+            is_class = isinstance(self._plan.targets[run.trainable], str | type)
             usable = [
                 donor
                 for donor in alike
-                if donor.length <= length
+                if donor.length * (1 if is_class else _LEAST_GROWTH) <= length
                 and (donor.has_state or (donor.length == length and spec.keep != "checkpoint"))
                 and (spec.stack == 1 or donor.run_id not in waiting)  # A stack is quicker.
             ]
