@@ -17,7 +17,7 @@ class RunFailed(Exception):
 class Outcome(Metrics):
     """Final metrics, with the history that replaces the provisional steps of a generator.
 
-    `taken_over` is as a `Training`'s.
+    `taken_over` and `in_doubt` are as a `Training`'s.
     """
 
     def __init__(
@@ -25,10 +25,12 @@ class Outcome(Metrics):
         metrics: Metrics,
         history: list[Metrics],
         warnings: list[str],
-        taken_over: float | None = None,
+        taken_over: float | None,
+        in_doubt: bool,
     ) -> None:
         super().__init__(metrics)
-        self.history, self.warnings, self.taken_over = history, warnings, taken_over
+        self.history, self.warnings = history, warnings
+        self.taken_over, self.in_doubt = taken_over, in_doubt
 
 
 def plain_metrics(reported: Any, source: str, prefix: str = "") -> Metrics:

@@ -46,6 +46,7 @@ class Training:
         self.warnings: list[str] = []  # What the user should be told of the results.
         # For a function that went on from a short run's files, the seconds of its earlier steps.
         self.taken_over: float | None = None
+        self.in_doubt = False  # A curve is withheld, as its attempts cannot be put in order.
         self.resumable = inspect.isclass(target)
         self.parts: dict[str, Any] = {}  # The values of the evaluation's `saved_part`s.
         self.seed, self.is_trained = seed, False
@@ -95,6 +96,7 @@ class Training:
         if isinstance(final, Outcome):
             self.history[:] = [plain_metrics(step, "a step") for step in final.history]
             self.warnings, self.taken_over = final.warnings, final.taken_over
+            self.in_doubt = final.in_doubt
             return plain_metrics(final, "the command")
         metrics = self.latest()
         if final is not None or not self.history:

@@ -102,7 +102,8 @@ class Attempt:
                 if self._journal.has_earlier_steps and len(self._journal.new) <= _TELLING_STEPS:
                     index, spent = 0, self._join(training, self._journal, is_whole=False)
             context.on_steps(self._history(index), index)
-            if cutoffs and cutoffs.prunes(len(training.history), metrics):
+            knows_its_step = not (self._journal and self._journal.is_in_doubt)
+            if cutoffs and knows_its_step and cutoffs.prunes(len(training.history), metrics):
                 return self._result("pruned", training.latest())
             stopping = context.should_stop()
             if stopping or time.monotonic() - self._saved_at >= self._job.checkpoint_every:
@@ -128,8 +129,7 @@ class Attempt:
             self._settle_time(self._short_run, training.taken_over)
         if self._journal and self._journal.is_in_doubt:
             training.warnings.append(attempts.doubt(sorted(metrics_of(training.history))))
-            if self._run.phase != "search":  # Pruning reads the history of every search run.
-                training.history = []
+            training.history, training.in_doubt = [], True
         for warning in training.warnings:
             context.on_warning(warning)
         if context.interrupted:
@@ -206,6 +206,8 @@ class Attempt:
         cuda.synchronize()  # A kernel's error comes late, and belongs to this run.
         record = self._record("diverged" if has_diverged(metrics, {}) else status)
         record.metrics = metrics
+        if self.training and self.training.in_doubt:
+            record.provenance["curve_withheld"] = True
         if self._journal:
             self._journal.remove()
         for reported in (metrics, *record.history):

@@ -1,6 +1,7 @@
 """A run that goes on from a shorter one has the history and the times of a run from scratch."""
 
 import contextlib
+import os
 from pathlib import Path
 
 import pytest
@@ -46,7 +47,8 @@ if __name__ == "__main__":
     for row in steps(float(sys.argv[1]), int(sys.argv[2]), how):
         print(json.dumps(row), file=file, flush=True)
     if "tests" in how:
-        print(json.dumps({"held_out": int(sys.argv[2])}), file=file)
+        at = {"epoch": int(sys.argv[2])} if "dated" in how else {}
+        print(json.dumps({"held_out": int(sys.argv[2])} | at), file=file)
 """
 MODEL = """
 import time
@@ -73,10 +75,10 @@ def records_of(rows):
     return {run_id: Sweep("out").read_run(run_id) for run_id in rows["run_id"]}
 
 
-def searched(form, how):
+def searched(form, how, lengths=(1, 9)):
     Path("train.py").write_text(TRAIN)
-    search = {"space": {"x": {"uniform": [0, 1]}}, "fidelity": {"epochs": [1, 9]}, "resumes": True}
-    search |= {"minimize": "val", "budget": 3, "confirm_seeds": 1}
+    search = {"space": {"x": {"uniform": [0, 1]}}, "fidelity": {"epochs": list(lengths)}}
+    search |= {"resumes": True, "minimize": "val", "budget": 3, "confirm_seeds": 1}
     spec = {"search": search, "seeds": 1, "params": {"how": how}}
     if form == "command":
         spec["command"] = "python -S train.py ${x} ${epochs} ${how}"
@@ -130,6 +132,38 @@ def test_a_continued_run_has_each_step_once(form, how):
         assert not any(donor_of(record, records) for record in records.values())
     else:
         assert any(donor_of(donor_of(record, records), records) for record in records.values())
+
+
+@pytest.mark.slow
+def test_a_run_that_is_only_a_little_longer_lacks_the_short_runs_test_score():
+    records = searched("command", "prints,counter,tests,dated", lengths=(6, 9)).values()
+    assert {record.params["epochs"] for record in records} == {6, 9}
+    for record in records:
+        assert_as_from_scratch(record)
+        tests = [step["held_out"] for step in record.history if "held_out" in step]
+        assert tests == [record.params["epochs"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["generator", "command"])
+@pytest.mark.parametrize("prune", [None, {"grace": 2}])
+def test_a_search_keeps_no_curve_that_is_in_doubt(form, prune, caplog):
+    stop = 'os.getpid(), signal.SIGKILL if __name__ == "__main__" else signal.SIGTERM'
+    script = TRAIN.replace('"stops" in how and done and', '"stops" in how and')
+    Path("train.py").write_text(script.replace(stop, f"{os.getpid()}, signal.SIGTERM"))
+    search = {"space": {"x": {"uniform": [0, 1]}}, "minimize": "val", "prune": prune}
+    spec = {"search": search | {"budget": 2, "confirm_seeds": 1}, "seeds": 1}
+    spec["params"] = {"epochs": 40, "how": "prints,stops,noisy"}
+    if form == "command":
+        spec["command"] = "python -S train.py ${x} ${epochs} ${how}"
+    else:
+        spec["trainable"] = "train.py:generator"
+    with pytest.raises(sweeper.Interrupted):
+        sweeper.run(spec, "out", in_process=True)
+    records = records_of(sweeper.resume("out", in_process=True)).values()
+    assert "went on or started over" in caplog.text
+    assert sorted(len(record.history) for record in records) == [0, 40, 40]
+    assert {record.metrics["w"] for record in records} == {40}
 
 
 def stopped_and_resumed(how):

@@ -107,10 +107,11 @@ class Collector:
         """Tell the next attempt that this one's results are not to be trusted."""
         (self._folder / _FAILED).touch()
 
-    def so_far(self) -> list[Row]:
-        """Return the history of a command that is running."""
+    def so_far(self) -> tuple[list[Row], set[str]]:
+        """Return the history of a command that is running, and the metrics in doubt for now."""
         self._refresh()
-        return self._merged(self._continued(is_whole=False)[0]).rows
+        found, _, doubts = self._continued(is_whole=False)
+        return self._merged(found).rows, self.in_doubt | doubts
 
     def at_end(self) -> Log:
         """Return the history and the last values of a command that has ended well."""

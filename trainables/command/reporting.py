@@ -48,7 +48,10 @@ class Reporter:
 
     def new_steps(self) -> list[Row]:
         """Return the steps that have come since the last call."""
-        steps = self._as_steps(self._collector.so_far())
+        rows, doubtful = self._collector.so_far()
+        if self._step_metric in doubtful:  # The run would be pruned by the wrong step.
+            return []
+        steps = self._as_steps(rows)
         if steps and self._step_metric and self._step_metric not in steps[-1]:
             steps.pop()
         return self.not_yet_given(steps)
@@ -85,11 +88,11 @@ class Reporter:
             )
         if doubtful := sorted(self._collector.in_doubt):
             warnings.append(attempts.doubt(doubtful))
-            # Pruning reads the history of every finished run.
-            without = dict.fromkeys(name for name in doubtful if name != self._step_metric)
-            log.rows = [row for row in log.renamed(without).rows if curves.metrics_of([row])]
+            rest = log.renamed(dict.fromkeys(doubtful)).rows
+            log.rows = [row for row in rest if curves.metrics_of([row])]
         warnings += [GUESSED] if self._collector.is_guess else []
-        return Outcome(log.final, self._as_steps(log.rows), warnings, self._collector.taken_over)
+        steps = self._as_steps(log.rows)
+        return Outcome(log.final, steps, warnings, self._collector.taken_over, bool(doubtful))
 
     def _as_steps(self, rows: list[Row]) -> list[Row]:
         if not any(self._step_metric in row for row in rows):

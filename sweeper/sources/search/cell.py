@@ -122,7 +122,8 @@ class CellSearch(ABC):
         status, metrics = self.log.outcome(record)
         loss = loss_of(metrics, self._search.metric, self._search.sign)
         values = record.params | record.metrics | metrics
-        if status == "completed" and not self._has_worked:
+        is_whole = status == "completed" and "curve_withheld" not in record.provenance
+        if is_whole and not self._has_worked:
             self._refuse_unreported(record, loss, values)
         counts = status == "completed" and loss is not None and math.isfinite(loss)
         self._results[record.run_id] = Result(
