@@ -280,7 +280,7 @@ def lost_runs(everything: RunTable, labels: Labels) -> list[str]:
     if name := labels.configuration(shared):
         sentence += f", {'all ' if len(lost) > 1 else ''}with {name}"
     kinds = provenance.failures(everything)
-    if kinds and (cause := kinds[0]["cause"].partition(": ")[2]):
+    if kinds and (cause := kinds[0]["cause"]):
         sentence += f" ({'most often ' if kinds[1:] else ''}{shorten(cause, 90, placeholder=' …')})"
     return [f"{sentence}."]
 

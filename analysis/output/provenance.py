@@ -44,7 +44,8 @@ def failures(runs: RunTable) -> list[dict[str, Any]]:
                 if math.isinf(value) or (math.isnan(value) and name in expected)
             )
         title = ": ".join(filter(None, [run["status"], cause]))
-        kind = kinds.setdefault(title, {"cause": title, "runs": [], "traceback": error[-10_000:]})
+        about = {"title": title, "status": run["status"], "cause": cause}
+        kind = kinds.setdefault(title, about | {"runs": [], "traceback": error[-10_000:]})
         configuration = describe({name: run[name] for name in names})
         kind["runs"].append(
             f"{run['run_id']}: {configuration}" if "run_id" in run else configuration

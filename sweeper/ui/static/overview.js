@@ -251,14 +251,14 @@ function failures(isAllThereIs) {
   return plainCard(
     "Failures",
     [
-      answer.causes.map(({ cause, count: total, runs, traceback }) =>
+      answer.causes.map(({ title, status, count: total, runs, traceback }) =>
         h(
           "details.failure",
-          { key: cause, open: isAllThereIs && "" },
+          { key: title, open: isAllThereIs && "" },
           h(
             "summary",
-            h("span.tag", { "data-status": cause.split(":")[0] }, plural(total, "run")),
-            h("span", cause),
+            h("span.tag", { "data-status": status }, plural(total, "run")),
+            h("span", title),
           ),
           traceback && h("pre", { tabindex: 0 }, traceback),
           h(
