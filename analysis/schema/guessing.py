@@ -137,8 +137,8 @@ class _Guess:
         roles = self.fixed | dict.fromkeys(parameters, "parameter")
         rest = [name for name in self.open if name not in roles and name != only_metric]
         groups = functools.cache(lambda: self._configurations(parameters))
-        for name in rest:
-            if self.kinds[name] is Kind.PROGRESS and self._counts_rows(name, groups()):
+        for name in sorted(rest, key=lambda name: self.kinds[name] is not Kind.PROGRESS):
+            if self.may_be_steps and self._counts_rows(name, groups):
                 roles[name] = "parameter"
                 parameters.append(name)
                 groups.cache_clear()
@@ -279,12 +279,18 @@ class _Guess:
             return False
         return sample.str.replace(r"\d+", "", regex=True).nunique() == len(sample) > 1
 
-    def _counts_rows(self, name: str, groups: np.ndarray) -> bool:
-        """Return whether a counter rises from row to row, as it does along a curve."""
-        if not self.may_be_steps:
+    def _counts_rows(self, name: str, groups: Callable[[], np.ndarray]) -> bool:
+        """Return whether a column counts up from row to row, as it does along a curve.
+
+        Unless its name is a counter's, it must rise for longer than chance would let a result.
+        """
+        kind = self.kinds[name]
+        may_count = self.numeric[name] and kind in (Kind.MEASURE, Kind.SETTING, Kind.UNKNOWN)
+        if kind is not Kind.PROGRESS and (not may_count or (self.samples[name] % 1).any()):
             return False
-        moves = pd.to_numeric(self.frame[name], errors="coerce").groupby(groups).diff().dropna()
-        return 3 * (moves > 0).sum() >= 2 * len(moves) > 0
+        moves = pd.to_numeric(self.frame[name], errors="coerce").groupby(groups()).diff().dropna()
+        share, least = (2 / 3, 1) if kind is Kind.PROGRESS else (0.9, 7)
+        return len(moves) >= least and (moves > 0).mean() >= share
 
     def _other_role(self, name: str, groups: Callable[[], np.ndarray]) -> str:
         """Return the role of a column that the configurations, which are `groups`, do not need."""

@@ -48,7 +48,7 @@ _NAME = re.compile(
 )
 _PROGRESS = re.compile(r"epoch|episode|update|((global|env|time|train)_?)?step")
 _LOGGED = re.compile(r"(train|val|eval|test|charts|rollout)/|lr-[A-Z]")  # as trainers name values
-_INTERNAL = re.compile(r"_|tags\.|system[/_]|hydra\.")
+_INTERNAL = re.compile(r"_(?!step$)|tags\.|system[/_]|hydra\.")
 _OUTCOMES = _words("best final last current mean avg average median std learned")
 _SPLITS = _words("train training val valid validation dev test eval")
 _MEASURES = _words(
