@@ -1,16 +1,19 @@
 """What the tables that W&B, MLflow and Optuna export say about their own columns."""
 
+import json
 import re
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from analysis.errors import AnalysisError, warn
 from analysis.readers.tool_runs import flatten, from_records
 from analysis.schema import declaration, declare
 from sweeper_common.curves import is_loss
 from sweeper_common.logs.huggingface import printed_dict
+from sweeper_common.logs.text import json_value
 
 # A tool is recognised by all the names of one of its sets.
 _SIGNS = (
@@ -22,10 +25,11 @@ _SIGNS = (
     ("W&B", {"Name", "Runtime"}),
 )
 _BY_PREFIX = {
-    "setting": re.compile(r"params[._]|config[./]"),
+    "setting": re.compile(r"params[._]|(\w+_)?(config|cfg|hparams)[./]"),
     "metric": re.compile(r"metrics\.|summary\.[^_]|values?_"),
 }
 _W_AND_B_DICTS = ("config", "summary")
+_SORTED_JSON = json.JSONEncoder(sort_keys=True, ensure_ascii=False, separators=(",", ":")).encode
 
 
 def tool_of(names: Sequence[str]) -> str | None:
@@ -68,10 +72,18 @@ def with_known_roles(frame: pd.DataFrame) -> pd.DataFrame:
     prefixes = _BY_PREFIX.items()
     known = {name: role for name in frame for role, prefix in prefixes if prefix.match(name)}
     if tool != "Optuna":  # Only there does an underscore end a prefix.
-        known = {name: role for name, role in known.items() if re.match(r"[a-z]+[./]", name)}
+        known = {name: role for name, role in known.items() if re.match(r"\w+[./]", name)}
     if tool == "W&B":
         known["Agent"] = "record"
+        texts = [name for name in frame if infer_dtype(frame[name]) == "string"]
+        frame = frame.assign(**{n: frame[n].map(_keys_sorted, na_action="ignore") for n in texts})
     return declare(frame, known=known | declaration(frame).get("known", {})) if known else frame
+
+
+def _keys_sorted(text: str) -> str:
+    """W&B writes the keys of a mapping in any order, which would split one configuration."""
+    value = json_value(text) if '{"' in text else None
+    return text if value is None else _SORTED_JSON(value)
 
 
 def _unpacked(frame: pd.DataFrame) -> pd.DataFrame:

@@ -100,6 +100,8 @@ def with_plain_names(frame: pd.DataFrame) -> pd.DataFrame:
     if any(name is not None and name not in frame for name in frame.index.names):
         frame = frame.reset_index()
     frame = frame.rename(columns=str)
+    if len(frame.columns) > 90:  # Or pandas warns of a fragmented frame at each new column.
+        frame = frame.copy()
     if not declaration(frame).get("roles"):
         reserved = {"seed", "status", "step"} - set(frame.columns)
         names = [unicodedata.normalize("NFC", name) for name in frame.columns]

@@ -16,7 +16,8 @@ def read(path: Path) -> Log:
         return Log().cut_short("it is not JSON") if path.name.startswith("results_") else Log()
     log, values = Log(), usable(whole)
     for key, value in usable(whole.get("results")).items():
-        if isinstance(value, int | float) and "_stderr" not in key and "," in key:
+        is_score = "," in key and "_stderr" not in key and "/sample_count/" not in key
+        if is_score and isinstance(value, int | float):
             # A key is "metric,filter". Commas separate names on the command line.
             log.final[key.removesuffix(",none").replace(",", "/")] = value
     if log.final:

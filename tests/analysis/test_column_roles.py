@@ -130,9 +130,39 @@ def test_a_rate_after_the_results_is_logged_unless_it_goes_with_the_configuratio
     assert cells(read(text.format(0.1, 0.1, 0.2, 0.2))) == {"A 0.1": 2, "B 0.2": 2}
 
 
-@pytest.mark.parametrize("name", ["episode", "epoch", "global_step", "step"])
+@pytest.mark.parametrize("name", ["episode", "epoch", "global_step", "step", "_step"])
 def test_the_rows_of_one_curve_are_no_repeats(read, name):
     assert cells(read(f"{name},acc\n7,.5\n19,.6\n45,.9\n")) == {"7": 1, "19": 1, "45": 1}
+
+
+@pytest.mark.parametrize("name", ["tokens", "time/total_timesteps", "training_iteration", "t"])
+def test_a_counter_of_any_name_is_known_by_its_rise(name):
+    runs = pd.DataFrame({"acc": [0.51, 0.62, 0.43, 0.84, 0.75, 0.96, 0.67, 0.78]})
+    assert set(cells(runs.assign(**{name: [7, 19, 45, 51, 88, 93, 140, 151]})).values()) == {1}
+
+
+def test_whole_results_and_sorted_results_stay_repeats():
+    runs = pd.DataFrame({"run": range(8), "acc": [0.41, 0.52, 0.63, 0.64, 0.75, 0.76, 0.87, 0.98]})
+    assert cells(runs.assign(loss=runs["acc"] * 3, wins=[7, 45, 19, 51, 93, 88, 140, 151])) == {
+        "": 8
+    }
+
+
+def test_the_order_of_keys_in_a_wandb_export_splits_no_configuration(read):
+    layers = ['[{""n"":1,""act"":""relu""}]', '[{""act"":""relu"",""n"":1}]']
+    rows = [
+        f'r{seed},finished,"{text}",3.14,{seed},.{seed + 5}' for seed, text in enumerate(layers)
+    ]
+    runs = read("\n".join(["Name,State,layers,env_cfg.reward.std,seed,acc", *rows]))
+    assert cells(runs) == {"": 2}
+    assert summarize(runs)["mean"].tolist() == [pytest.approx(0.55)]
+
+
+def test_a_table_of_hundreds_of_columns_is_read_without_a_warning(read, recwarn):
+    names = ",".join(f"p{index}" for index in range(300))
+    rows = [f"{'1,' * 300}{seed},.{seed + 5}" for seed in range(2)]
+    assert cells(read("\n".join([f"{names},seed,acc", *rows]))) == {"": 2}
+    assert not recwarn.list
 
 
 @pytest.mark.parametrize(

@@ -193,6 +193,7 @@ def test_a_trainers_folder_is_one_run_that_needs_no_event_files(tmp_path):
 def test_lm_evaluation_harness(tmp_path):
     def save(model, seed, minute, task, acc):
         scores = {"alias": task, "acc,none": acc, "acc_stderr,none": 0.01, "em,strict": acc / 2}
+        scores["sample_count"] = {"acc,none": 16}
         config = {"model": "hf", "model_args": f"pretrained={model}", "fewshot_seed": seed}
         whole = {"results": {task: scores}, "n-shot": {task: 5}, "config": config}
         name = f"{model}/results_2025-03-01T10-{minute:02}-00.123456.json"
@@ -205,7 +206,7 @@ def test_lm_evaluation_harness(tmp_path):
     runs = load(tmp_path)
     assert means(runs, "arc/acc", "model") == [["large", 2, 0.65], ["small", 2, 0.45]]
     assert means(runs, "gsm8k/em/strict", "model") == [["large", 2, 0.15], ["small", 2, 0.1]]
-    assert not [name for name in runs if "stderr" in name]
+    assert not [name for name in runs if "stderr" in name or "count" in name]
 
 
 def test_a_run_that_names_its_end_is_not_short(tmp_path):
