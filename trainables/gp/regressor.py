@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sweeper_common.errors import InputError
+from sweeper_common.logs.log import number_or_text
 from trainables.datasets.tabular.splits import Rows
 from trainables.gp.config import DataConfig
 
@@ -61,10 +62,10 @@ class Regressor(ABC):
     def predict(self, inputs: ArrayLike) -> Prediction:
         """Return the prediction for (rows, len(columns)), or a DataFrame like the training table.
 
-        Raises `InputError` for another shape or a missing column.
+        Raises `InputError` for another shape, a missing column or an ambiguous level.
         """
         if hasattr(inputs, "columns"):
-            inputs = np.column_stack([_column(inputs, name) for name in self.columns])
+            inputs = _inputs_of(inputs, self.columns)
         raw = np.asarray(inputs, float)
         if raw.shape[1:] != (len(self.columns),):
             raise InputError(f"inputs have the shape {raw.shape}, not (rows, {len(self.columns)})")
@@ -89,15 +90,34 @@ class Regressor(ABC):
     def _predict_standardized(self, inputs: np.ndarray) -> Prediction: ...
 
 
-def _column(frame: Any, name: str) -> np.ndarray:
+def _inputs_of(frame: Any, names: list[str]) -> np.ndarray:
     """The input `town=x` is 1 where the column `town` holds x."""
-    if name in frame:
-        return np.asarray(frame[name].astype(float))
+    found = {name: np.asarray(frame[name].astype(float)) for name in names if name in frame}
     for column in frame.columns:
-        if name.startswith(f"{column}="):
-            level, values = name.removeprefix(f"{column}="), frame[column].convert_dtypes()
-            return np.asarray(values.astype("string").str.strip().isin([level]), float)
-    raise InputError(f"the rows lack the column {name.partition('=')[0]!r}")
+        prefix = f"{column}="
+        if own := [name for name in names if name.startswith(prefix) and name not in found]:
+            hot = _one_hot(frame[column], [name.removeprefix(prefix) for name in own])
+            found.update(zip(own, hot, strict=True))
+    if lacking := [name for name in names if name not in found]:
+        raise InputError(f"the rows lack the column {lacking[0].partition('=')[0]!r}")
+    return np.column_stack([found[name] for name in names])
+
+
+def _one_hot(column: Any, levels: list[str]) -> np.ndarray:
+    """(levels, rows). Levels are a file's text, of which pandas may make numbers or booleans."""
+    values, wanted = column.convert_dtypes(), list[Any](levels)
+    if values.dtype.kind in "iuf":
+        wanted = [number_or_text(level.replace(",", ".")) for level in levels]
+    elif values.dtype.kind == "b":
+        wanted = [level.lower() for level in levels]
+        values = values.astype("string").str.lower()
+    else:
+        values = values.astype("string").str.strip()
+    hot = np.stack([(values == level).to_numpy(bool, na_value=False) for level in wanted])
+    if len(unclear := column[hot.sum(0) > 1]):
+        problem = f"{unclear.iloc[0]} in {column.name!r} fits several levels"
+        raise InputError(f"{problem}: give that column as text, as the file has it")
+    return hot.astype(float)
 
 
 def _surprise(errors: np.ndarray, variance: np.ndarray | float) -> float:

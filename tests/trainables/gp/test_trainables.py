@@ -181,3 +181,32 @@ def test_the_plot_shows_the_data_the_fit_and_its_inducing_inputs(data, saved, tr
     assert drawn["inducing inputs"][0] == pytest.approx(model.inducing_inputs[:, 0])
     for label, fitted in (("sparse: mean ± 2 sd", model), ("exact: mean ± 2 sd", exact)):
         assert drawn[label][1] == pytest.approx(fitted.predict(drawn[label][0][:, None]).mean)
+
+
+def fitted_to_levels(levels, file, train):
+    """A model of a CSV file whose target is ten times the place of its level."""
+    file.write_text(
+        "kind,y\n" + "".join(f"{each},{10 * i}\n" for i, each in enumerate(levels)) * 20
+    )
+    return train(LinearRegression, {"dataset": str(file), "target": "y", "categorical": "kind"})[1]
+
+
+@pytest.mark.parametrize(
+    "levels", ["Ely Rye", "1 2", "1.0 2.0", "1 2.5", "01 02", "0.10 0.20", "FALSE TRUE", "a A"]
+)
+@pytest.mark.parametrize("dtype", [None, str])
+def test_a_level_is_recognised_in_whatever_type_pandas_reads_it(levels, dtype, tmp_path, train):
+    model = fitted_to_levels(levels.split(), tmp_path / "a.csv", train)
+    rows = pd.read_csv(tmp_path / "a.csv", dtype=dtype)
+    assert model.predict(rows[:2]).mean == pytest.approx([0, 10], abs=1e-6)
+    # A gap belongs to no level.
+    with_gap = model.predict(rows.reindex([0, 1, -1])).mean
+    assert with_gap[:2] == pytest.approx([0, 10], abs=1e-6) and 1 < with_gap[2] < 9
+
+
+def test_levels_that_are_one_number_must_come_as_text(tmp_path, train):
+    model = fitted_to_levels(["3.1", "3.10"], tmp_path / "a.csv", train)
+    with pytest.raises(InputError, match=r"3\.1 in 'kind' fits several levels: .* as text"):
+        model.predict(pd.read_csv(tmp_path / "a.csv"))
+    rows = pd.read_csv(tmp_path / "a.csv", dtype=str)[:2]
+    assert model.predict(rows).mean == pytest.approx([0, 10], abs=1e-6)
