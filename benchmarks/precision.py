@@ -9,7 +9,7 @@ import math
 import torch
 
 import sweeper
-from trainables.datasets.images import named
+from trainables.datasets.images import omniglot, prepared
 from trainables.vae.feed import observe
 from trainables.vae.importance import log_likelihood
 from trainables.vae.streams import Stream
@@ -24,7 +24,7 @@ def main() -> None:
     args = parser.parse_args()
 
     model = sweeper.load_model(args.sweep, args.run_id)
-    ink = torch.tensor(named.load("omniglot")["test"].ink)[:: args.every]
+    ink = torch.tensor(prepared.read(omniglot.prepare())["test"].ink)[:: args.every]
     binary = observe(ink, "threshold", Stream(0))
     nll = []
     for dtype in (torch.float32, torch.bfloat16):

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from sweeper_common.errors import InputError, suggestion
 from trainables.datasets import files
-from trainables.datasets.images import from_torchvision, named, prepared, user_images
+from trainables.datasets.images import from_torchvision, omniglot, prepared, quickdraw, user_images
 from trainables.datasets.images.prepared import LAYOUTS, UNLABELLED, ClassesBySize, ImageRules
 from trainables.vae import metrics
 from trainables.vae.parameters import Parameters
@@ -118,7 +118,8 @@ class SharedConfig(Parameters):
     def prepared_file(self) -> Path | None:
         """Return what `prepared.read` takes. Raises `InputError` if the data cannot be used."""
         if self.dataset in LAYOUTS:
-            return named.prepare(self.dataset)
+            source = {"omniglot": omniglot, "quickdraw": quickdraw}.get(self.dataset)
+            return source.prepare() if source else None  # The digits need no file.
         with files.errors_about(self.dataset):
             file = self._user_images().prepare(self.data_digest)
         if (found := user_images.describe(file)).shape != self.data_shape:

@@ -6,8 +6,9 @@ import pytest
 
 from sweeper_common.cache import CACHE_VARIABLE
 from trainables.datasets import files
-from trainables.datasets.images import named
+from trainables.datasets.images import omniglot
 from trainables.datasets.images import prepared as images
+from trainables.vae.config import VaeConfig
 
 
 def assert_layout(name, splits):
@@ -19,18 +20,18 @@ def assert_layout(name, splits):
 
 
 def test_digits_need_no_files_and_no_drawing_is_in_two_splits():
-    splits = named.load("digits")
+    splits = images.read(None)
     assert_layout("digits", splits)
-    assert named.prepare("digits") is None
+    assert VaeConfig(dataset="digits").prepared_file() is None
     drawings = np.concatenate([split.ink for split in splits.values()])
     assert len(np.unique(drawings, axis=0)) == len(drawings)
     assert (drawings.min(), drawings.max()) == (0, 255)
 
 
 def test_a_process_reads_a_dataset_once_and_cannot_alter_it():
-    assert named.load("digits") is named.load("digits")
+    assert images.read(None) is images.read(None)
     with pytest.raises(ValueError, match="read-only"):
-        named.load("digits")["train"].ink[0] = 0
+        images.read(None)["train"].ink[0] = 0
 
 
 @pytest.mark.slow
@@ -40,7 +41,7 @@ def test_a_process_reads_a_dataset_once_and_cannot_alter_it():
 )
 def test_omniglot_has_the_known_ink(monkeypatch, tmp_path):
     monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path))
-    splits = named.load("omniglot")
+    splits = images.read(omniglot.prepare())
     assert_layout("omniglot", splits)
     ink = {split: (found.ink / 255 > 0.5).sum() for split, found in splits.items()}
     assert ink == {"train": 1_255_564, "val": 226_896, "test": 558_989}

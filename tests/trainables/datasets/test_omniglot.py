@@ -17,7 +17,7 @@ from sweeper_common.cache import CACHE_VARIABLE, cache_dir
 from sweeper_common.errors import InputError
 from trainables.context import PREPARED_VARIABLE
 from trainables.datasets import files
-from trainables.datasets.images import named, omniglot
+from trainables.datasets.images import omniglot
 from trainables.datasets.images import prepared as images
 from trainables.vae.config import VaeConfig
 
@@ -66,7 +66,7 @@ def test_downloads_once_and_leaves_stdout_to_results(site, capsys):
     (prepared,) = VaeConfig.prepare([{"batch_size": 1}, {"dataset": "digits"}, {"batch_size": 2}])
     written = prepared.stat().st_mtime_ns
     site.requests.clear()
-    assert named.load("omniglot")["train"].ink.shape == (2, 784)
+    assert images.read(omniglot.prepare())["train"].ink.shape == (2, 784)
     assert site.requests == []
     assert prepared.stat().st_mtime_ns == written
     assert capsys.readouterr().out == ""
@@ -92,7 +92,7 @@ def test_placed_files_are_taken_as_they_are_and_a_change_is_noticed(site, tmp_pa
     for paper in (0, 200):
         for name in CHARACTERS:
             write_archive(tmp_path / "data/omniglot", name, paper)
-        assert (named.load("omniglot")["test"].ink == 255 - paper).all()
+        assert (images.read(omniglot.prepare())["test"].ink == 255 - paper).all()
     assert site.requests == []
     assert len(list((tmp_path / "data").rglob("*.*"))) == 2
 

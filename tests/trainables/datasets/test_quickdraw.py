@@ -12,8 +12,9 @@ import pytest
 from sweeper_common.cache import CACHE_VARIABLE
 from sweeper_common.errors import InputError
 from trainables.datasets import files
-from trainables.datasets.images import named, quickdraw
 from trainables.datasets.images import prepared as images
+from trainables.datasets.images import quickdraw
+from trainables.vae.config import VaeConfig
 
 DRAWINGS = np.random.default_rng(0).integers(0, 256, (1000, 784), np.uint8)
 
@@ -57,8 +58,8 @@ def site(monkeypatch, tmp_path):
 @pytest.mark.parametrize("honours_ranges", [True, False])
 def test_the_first_rows_are_fetched_once(site, honours_ranges):
     site.honours_ranges = honours_ranges
-    assert (named.load("quickdraw")["test"].ink == DRAWINGS[:200]).all()
-    assert named.load("quickdraw")["train"].sizes == (200, 200)
+    assert (images.read(quickdraw.prepare())["test"].ink == DRAWINGS[:200]).all()
+    assert images.read(quickdraw.prepare())["train"].sizes == (200, 200)
     assert len(site.sent) == 4
     assert (max(site.sent) < 160_000) == honours_ranges
 
@@ -76,13 +77,13 @@ def test_a_bad_download_is_not_kept(site, body):
     with pytest.raises(InputError, match=r"cannot download .*ant\.npy.*SWEEPER_DATA_DIR"):
         quickdraw.prepare()
     site.body = good
-    assert (named.load("quickdraw")["val"].ink == DRAWINGS[:200]).all()
+    assert (images.read(quickdraw.prepare())["val"].ink == DRAWINGS[:200]).all()
 
 
 def test_a_placed_file_is_used_and_named_if_it_is_too_short(site, tmp_path):
     (tmp_path / "data/quickdraw").mkdir(parents=True)
     np.save(tmp_path / "data/quickdraw/cat.npy", DRAWINGS[::-1])
-    assert (named.load("quickdraw")["test"].ink == DRAWINGS[:-201:-1]).all()
+    assert (images.read(quickdraw.prepare())["test"].ink == DRAWINGS[:-201:-1]).all()
     np.save(tmp_path / "data/quickdraw/cat.npy", DRAWINGS[:10])
     with pytest.raises(InputError, match=r"cat\.npy is not a Quickdraw bitmap file"):
         quickdraw.prepare()
@@ -93,7 +94,7 @@ def test_a_placed_file_is_used_and_named_if_it_is_too_short(site, tmp_path):
     reason=f"Quickdraw is not under {files.DATA_VARIABLE}",
 )
 def test_the_sample_has_the_known_ink():
-    splits = named.load("quickdraw")
+    splits = images.read(VaeConfig(dataset="quickdraw").prepared_file())
     assert {name: len(split.sizes) for name, split in splits.items()} == images.LAYOUTS[
         "quickdraw"
     ].classes
