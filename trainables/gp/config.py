@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from sweeper_common.errors import InputError, suggestion
 from trainables.datasets import files
-from trainables.datasets.tabular import regression, splits, table
+from trainables.datasets.tabular import regression, table
 from trainables.datasets.tabular.user_table import SUFFIXES, UserTable
 
 MAX_EXACT_ROWS = 5000
@@ -48,7 +48,7 @@ class DataConfig(BaseModel):
     test_fraction: float = Field(0.25, ge=0, lt=1, description="Share of the rows for testing")
     val_fraction: float = Field(0.1, ge=0, lt=1, description="Share of the rest for validation")
     train_rows: int | None = Field(
-        None, ge=splits.MIN_TRAIN_ROWS, description="Train on at most this many of the rest"
+        None, ge=table.MIN_TRAIN_ROWS, description="Train on at most this many of the rest"
     )
 
     @field_validator("dataset")
@@ -99,20 +99,20 @@ class DataConfig(BaseModel):
         """Load a configuration's table, for forks to share. Raises as `prepare` does."""
         table.read(cls.model_validate(config)._prepared_file())
 
-    def split(self, seed: int) -> tuple[dict[str, splits.Rows], list[str]]:
+    def split(self, seed: int) -> tuple[dict[str, table.Rows], list[str]]:
         """Return the seed's `train`, `val` and `test` rows, and the inputs' names.
 
         Raises as `prepare` does.
         """
         found = table.read(self._prepared_file())
-        return splits.draw(found, self._sizes(found), seed), found.columns
+        return found.draw(self._sizes(found), seed), found.columns
 
     def check_training_rows(self, rows: int) -> None:
         """Raise `InputError` if the method cannot take this number of training rows."""
 
-    def _sizes(self, found: table.Table) -> splits.Sizes:
+    def _sizes(self, found: table.Table) -> table.Sizes:
         with files.errors_about(self.dataset):
-            sizes = splits.sizes(found, self.test_fraction, self.val_fraction, self.train_rows)
+            sizes = found.sizes(self.test_fraction, self.val_fraction, self.train_rows)
             self.check_training_rows(sizes.train)
         return sizes
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainables.datasets.tabular.splits import Rows
+from trainables.datasets.tabular.table import Rows
 from trainables.gp import exact, sparse
 from trainables.gp.config import GpConfig
 from trainables.gp.prior import Prior

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from sweeper_common.errors import InputError
 from sweeper_common.logs.log import number_or_text
-from trainables.datasets.tabular.splits import Rows
+from trainables.datasets.tabular.table import Rows
 from trainables.gp.config import DataConfig
 
 

@@ -15,7 +15,7 @@ from sweeper_common.cache import CACHE_VARIABLE, cache_dir
 from sweeper_common.errors import InputError
 from trainables.context import PREPARED_VARIABLE
 from trainables.datasets import files
-from trainables.datasets.tabular import regression, splits, table
+from trainables.datasets.tabular import regression, table
 from trainables.declaration import Declaration
 from trainables.gp.config import DataConfig
 
@@ -130,7 +130,7 @@ def test_a_split_partitions_the_rows_and_keeps_its_test_set():
     rows = table.Table(np.arange(200.0)[:, None], np.arange(200.0), ["x"])
 
     def drawn(*sizes):
-        parts = splits.draw(rows, splits.sizes(rows, *sizes), seed=1)
+        parts = rows.draw(rows.sizes(*sizes), seed=1)
         assert all((part.inputs[:, 0] == part.targets).all() for part in parts.values())
         return {name: set(part.targets) for name, part in parts.items()}
 

@@ -12,7 +12,6 @@ import sweeper
 from trainables.context import PREPARED_VARIABLE
 from trainables.datasets import files
 from trainables.datasets.tabular import table, user_columns, user_table
-from trainables.datasets.tabular.splits import Rows
 from trainables.gp.config import DataConfig
 from trainables.gp.regressor import Scaling
 
@@ -146,7 +145,7 @@ def test_the_rules_for_text_and_gaps(as_parquet):
 
     inputs, targets, columns, _ = read(content, missing="mean", **rules)
     assert inputs[2, :2].tolist() == [0, 0]
-    scaling = Scaling.of(Rows(inputs[:3], targets[:3]), columns)  # the last row is held out
+    scaling = Scaling.of(table.Rows(inputs[:3], targets[:3]), columns)  # the last row is held out
     np.testing.assert_allclose(scaling.inputs(inputs)[:, 3], [-1, 0, 1, 6])
 
 
