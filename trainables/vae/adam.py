@@ -15,7 +15,7 @@ from torch.optim.adam import adam
 from trainables.vae.leading import Number, along_first
 
 _DEFAULTS: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
-_adam: Any = functools.partial(adam, amsgrad=False, maximize=False, **_DEFAULTS)
+_adam: Any = functools.partial(adam, amsgrad=False, maximize=False, foreach=False, **_DEFAULTS)
 
 
 class Adam:
@@ -64,10 +64,8 @@ class Adam:
         return (tensors / (lengths + 1e-7)).reshape(gradient.shape)
 
     def _descend(self, gradients: list[Tensor]) -> None:
-        self._update([self.parameters, gradients, self.means, self.squares], self.steps, self.lr)
-
-    def _update(self, arrays: list[list[Tensor]], steps: list[Tensor], lr: float) -> None:
-        _adam(*arrays, [], steps, lr=lr, fused=self.fused, foreach=False)
+        arrays = self.parameters, gradients, self.means, self.squares
+        _adam(*arrays, [], self.steps, lr=self.lr, fused=self.fused)
 
 
 class StackedAdam(Adam):
@@ -100,7 +98,7 @@ class StackedAdam(Adam):
         arrays = [targets, gradients, self.means, self.squares]
         if not self.is_level:  # torch counts steps by tensor, so each run then needs its own.
             arrays = [[part for whole in each for part in whole.unbind()] for each in arrays]
-        self._update(arrays, self.steps, self.lr)
+        _adam(*arrays, [], self.steps, lr=self.lr, fused=self.fused)
         if self.is_level:
             self.counts[:, 1:] += 1
         if self.lrs is not None:

@@ -45,11 +45,11 @@ class CustomNetwork(Network, Custom):
     For rectangles `side` is (height, width), and for vectors their length.
     """
 
-    def __init__(self, config: Parameters, pixels: int, stream: Stream) -> None:
+    def __init__(self, config: Parameters, stream: Stream) -> None:
         super().__init__()
         self.name = config.network
         self.shape, self.latent_dim = config.image_shape, config.latent_dim
-        self.widest = 16 * pixels  # a guess, which suits a convolutional network
+        self.widest = 16 * config.pixels  # a guess, which suits a convolutional network
         side = config.lengths[0] if len(set(config.lengths)) == 1 else config.lengths
         arguments = (side, config.latent_dim), config.network_options
         self.module = _build(self.name, ("encode", "decode"), *arguments, stream)
@@ -100,8 +100,8 @@ class CustomPrior(Prior, Custom):
     The class gets `image_shape`, and either method `encode`, if it has an argument of that name.
     """
 
-    def __init__(self, config: Parameters, pixels: int, stream: Stream) -> None:
-        super().__init__(config, pixels, stream)
+    def __init__(self, config: Parameters, stream: Stream) -> None:
+        super().__init__(config, stream)
         self.name, options = config.prior, config.prior_options
         if _takes(context.find(self.name), "image_shape"):
             options = {"image_shape": config.image_shape} | options

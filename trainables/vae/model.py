@@ -46,8 +46,8 @@ class Autoencoder(nn.Module):
         network = NETWORKS.get(config.network) or CustomNetwork
         prior = PRIORS.get(config.prior) or CustomPrior
         # Two streams, so that runs of one seed start from the same network whatever their prior.
-        self.network = network(config, config.pixels, Stream(seed, "network"))
-        self.prior = prior(config, config.pixels, Stream(seed, "prior"))
+        self.network = network(config, Stream(seed, "network"))
+        self.prior = prior(config, Stream(seed, "prior"))
         built_in = LIKELIHOODS.get(config.likelihood)
         self.likelihood = built_in(config) if built_in else CustomLikelihood(config, seed)
         self.product_dtype: torch.dtype = getattr(torch, config.precision)

@@ -14,7 +14,7 @@ from trainables.vae.streams import Stream
 
 
 class Network(nn.Module, ABC):
-    """An encoder and a decoder, built as `Class(config, pixels, stream)`."""
+    """An encoder and a decoder, built as `Class(config, stream)`."""
 
     widest = 0  # the most values that a layer makes of one point, if no weight's shape shows it
 
@@ -50,9 +50,9 @@ class Network(nn.Module, ABC):
 class DenseNetwork(Network):
     """Two gated layers each way, as in the VampPrior paper (Tomczak and Welling, 2018)."""
 
-    def __init__(self, config: Parameters, pixels: int, stream: Stream) -> None:
+    def __init__(self, config: Parameters, stream: Stream) -> None:
         super().__init__()
-        hidden, latent = config.hidden_dim, config.latent_dim
+        pixels, hidden, latent = config.pixels, config.hidden_dim, config.latent_dim
         self.encoder1 = Linear(pixels, 2 * hidden, stream)
         self.encoder2 = Linear(hidden, 2 * hidden, stream)
         self.posterior = Linear(hidden, 2 * latent, stream)
@@ -75,7 +75,7 @@ class ConvNetwork(Network):
     Inside the network, a side that is no multiple of four is padded, and its output is cropped.
     """
 
-    def __init__(self, config: Parameters, pixels: int, stream: Stream) -> None:
+    def __init__(self, config: Parameters, stream: Stream) -> None:
         super().__init__()
         width, (rows, columns) = config.channels, config.lengths
         self.image = config.image_shape

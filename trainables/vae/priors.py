@@ -14,14 +14,14 @@ from trainables.vae.streams import Stream
 
 
 class Prior(nn.Module):
-    """A density over the latent space, built as `Class(config, pixels, stream)`.
+    """A density over the latent space, built as `Class(config, stream)`.
 
     Each method takes the model's `network` and the `weights` of this pass.
     """
 
     noise_shape: tuple[int, ...] | None = None  # of the noise that one training pass takes
 
-    def __init__(self, config: Parameters, pixels: int, stream: Stream) -> None:
+    def __init__(self, config: Parameters, stream: Stream) -> None:
         super().__init__()
         is_learnt = config.mixture_weights == "learnt"
         is_learnt &= "mixture_weights" not in config.inapplicable()
@@ -63,8 +63,8 @@ class StandardPrior(Prior):
 class MixturePrior(Prior):
     """Free means and log-variances."""
 
-    def __init__(self, config: Parameters, pixels: int, stream: Stream) -> None:
-        super().__init__(config, pixels, stream)
+    def __init__(self, config: Parameters, stream: Stream) -> None:
+        super().__init__(config, stream)
         draws = stream.normal(config.components, config.latent_dim)
         self.mean = nn.Parameter(config.mog_init_std * draws)
         self.log_variance = nn.Parameter(torch.zeros_like(self.mean))
@@ -76,9 +76,10 @@ class MixturePrior(Prior):
 class VampPrior(Prior):
     """The posteriors of learnt images (Tomczak and Welling, 2018)."""
 
-    def __init__(self, config: Parameters, pixels: int, stream: Stream) -> None:
-        super().__init__(config, pixels, stream)
-        self.has_vectors, draws = config.has_vectors, stream.normal(config.components, pixels)
+    def __init__(self, config: Parameters, stream: Stream) -> None:
+        super().__init__(config, stream)
+        self.has_vectors = config.has_vectors
+        draws = stream.normal(config.components, config.pixels)
         self.images = nn.Parameter(draws if self.has_vectors else 0.05 + 0.01 * draws)
 
     def components(self, network: Network, weights: Weights, noise: Tensor | None) -> Gaussian:
@@ -89,8 +90,8 @@ class VampPrior(Prior):
 class PseudoInputsPrior(Prior):
     """Means from a small network of its own, and free log-variances (Negri et al.)."""
 
-    def __init__(self, config: Parameters, pixels: int, stream: Stream) -> None:
-        super().__init__(config, pixels, stream)
+    def __init__(self, config: Parameters, stream: Stream) -> None:
+        super().__init__(config, stream)
         shape = config.components, config.pseudo_dim
         self.centres = nn.Parameter(stream.normal(*shape), config.pseudo_centres == "learnt")
         hidden = [config.pseudo_width] * (config.pseudo_layers - 1)

@@ -23,6 +23,7 @@ class Scheme(ABC):
 
     passes: int  # through the model in one step; a sampled prior is drawn anew for each
     draws: int  # the most times that one step samples an image's posterior
+    scored_in_each: int  # the images that are scored for each image or task that `sampler` gives
 
     @abstractmethod
     def sampler(self, sizes: Sequence[int], device: str) -> Sampler:
@@ -35,10 +36,6 @@ class Scheme(ABC):
     @abstractmethod
     def batch_sizes(self, count: int) -> list[int]:
         """Return how many of the `count` images or tasks that a sampler gives go in each batch."""
-
-    def scored_count(self, count: int) -> int:
-        """Return how many images are scored among the `count` images or tasks of a sampler."""
-        return count
 
     def shares(self, sizes: Sequence[int], order: Tensor) -> Tensor | None:
         """Return what each task in a sampler's `order` weighs in a mean, or None if all the same.
@@ -62,7 +59,7 @@ class Scheme(ABC):
 class Plain(Scheme):
     """Shuffled batches of images, all of them scored under the model as it is."""
 
-    passes = draws = 1
+    passes = draws = scored_in_each = 1
 
     def __init__(self, config: VaeConfig) -> None:
         self.config = config
@@ -95,6 +92,7 @@ class Maml(Scheme):
         """`lr` takes the place of `config.inner_lr`."""
         self.config, self.lr = config, config.inner_lr if lr is None else lr
         self.passes, self.draws = config.inner_steps + 1, config.inner_steps
+        self.scored_in_each = config.query_size
         self.task_size = config.support_size + config.query_size  # for each class
         self.method = maml.per_task_terms
         if not config.has_custom_code and config.network == "conv":
@@ -125,9 +123,6 @@ class Maml(Scheme):
     def batch_sizes(self, count: int) -> list[int]:
         size = self.config.tasks_per_step
         return [min(size, count - start) for start in range(0, count, size)]
-
-    def scored_count(self, count: int) -> int:
-        return count * self.config.query_size
 
     def shares(self, sizes: Sequence[int], order: Tensor) -> Tensor | None:
         """A class's tasks also stand for the images that were left over."""

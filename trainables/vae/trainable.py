@@ -176,7 +176,7 @@ class _Trainable:
 
     def _checked(self, metrics: dict[str, float]) -> dict[str, float]:
         if ":" in self.config.prior:
-            scored = self.scheme.scored_count(len(self.feed.orders["val"]))
+            scored = self.scheme.scored_in_each * len(self.feed.orders["val"])
             checks.check_rate(self.config.prior, metrics["val_rate"], scored)
         return metrics
 
