@@ -16,8 +16,6 @@ from typing import Any
 import numpy as np
 import numpy.random  # NumPy loads this at its first use, which each forked run would pay for.
 
-from trainables import archive
-
 _PROBE_SEED = 0x5EED0001
 
 
@@ -108,5 +106,6 @@ def is_used_by(function: Callable[[], object]) -> bool:
         after = state()
         seed(_PROBE_SEED)
         # Some libraries draw from Python's generator as they are imported, which does no harm.
-        harmless = {"python": None} if len(sys.modules) > modules else {}
-        return archive.dumps(after | harmless) != archive.dumps(state() | harmless)
+        if len(sys.modules) > modules:
+            del after["python"]
+        return drawn_from_since(after)
