@@ -26,7 +26,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=2000)
     runs = parser.parse_args().runs
-    print("| search | runs | median of the last tenth, ms | slowest of all, ms | log, ms |")
+    print("| search | runs | median of the slowest tenth, ms | slowest of all, ms | log, ms |")
     print("|---|---:|---:|---:|---:|")
     for name, more in {"race": {}, "fidelity": {"fidelity": {"steps": [1, 10]}}}.items():
         search = new_search({"space": SPACE, "minimize": "loss", "budget": runs} | more, 5)
@@ -36,7 +36,7 @@ def main() -> None:
         before = time.process_time()
         json.dumps(search.log.fields())
         figures = (
-            np.median(times[-runs // 10 :]),
+            max(map(np.median, np.array_split(times, 10))),  # The last runs only race.
             times.max(),
             1000 * (time.process_time() - before),
         )
