@@ -85,6 +85,33 @@ class Search:
             found.append(self.sign * values[0] if counts else -math.inf)
         return found
 
+    def leaders(self) -> Iterator[tuple[int | None, list[float]]]:
+        """Yield after each run the best candidate so far and its scores, by the present results.
+
+        Two candidates are compared on the seeds that they share.
+        """
+        scores, out, leader = dict[int | None, dict[int, float]](), set[int](), None
+
+        def is_ahead(candidate: int | None) -> bool:
+            own, best = scores[candidate], scores.get(leader, {})
+            return not best or self.sign * sum(own[s] - best[s] for s in own if s in best) > 0
+
+        for run in self.log.runs:
+            row, candidate = self.rows.get(run.run_id), run.candidate
+            if row and candidate not in out and not (run.length and row["status"] == "pruned"):
+                values = self.values([row])
+                if values and math.isfinite(values[0]) and not self.log.broken(row):
+                    scores.setdefault(candidate, {})[run.seed] = values[0]
+                else:
+                    out.add(candidate)
+                    scores.pop(candidate, None)
+                rivals = scores.keys() & {candidate}
+                if candidate == leader:  # It may have lost its lead.
+                    rivals, leader = set(scores), None
+                for rival in sorted(rivals, key=lambda each: -len(scores[each])):
+                    leader = rival if is_ahead(rival) else leader
+            yield leader, list(scores.get(leader, {}).values())
+
     @property
     def sign(self) -> int:
         """The factor that makes higher values of the objective better."""
@@ -116,7 +143,8 @@ class Search:
             started = [self.values([row]) for row in self.fresh(log.baseline)]
             pairs = zip(confirmed, started, strict=True)
             gains = [[self.sign * (a[0] - b[0])] if a and b else [] for a, b in pairs]
-            _, gain, half = self._interval([] if self._breakdowns else gains, level)
+            is_void = self._breakdowns or self._edited([*log.confirming, *log.baseline])
+            _, gain, half = self._interval([] if is_void else gains, level)
             found["start_mean"] = self._interval(started, level)[1]
             found |= {"gain": gain, "gain_low": gain - half, "gain_high": gain + half}
         absent = {name: sum(row["status"] == name for row in confirming) for name in ABSENCES}
@@ -129,6 +157,10 @@ class Search:
         lost = ("failed", "diverged")
         return sum(a["status"] in lost and b["status"] == "completed" for a, b in pairs)
 
+    def _edited(self, run_ids: list[str]) -> list[str]:
+        """Return the files that these runs had in different versions."""
+        return code.differing({row.get("code_files") or "" for row in self.fresh(run_ids)})
+
     def remarks(self) -> Iterator[str]:
         """Yield what the winner's numbers do not show."""
         log, where = self.log, f" with {self.name}" if self.keys else ""
@@ -140,12 +172,31 @@ class Search:
         if self._breakdowns:
             seeds = plural(self._breakdowns, "fresh seed")
             yield f"The winner{where} broke down on {seeds}, unlike the start: it has no gain."
-        rows = filter(None, map(self.rows.get, log.run_ids()))
-        if files := code.differing({row.get("code_files") or "" for row in rows}):
+        if files := self._edited(log.run_ids()):
+            is_void = log.baseline and self._edited([*log.confirming, *log.baseline])
             yield (
-                f"The search{where} ran different versions of {listing(files, 3)}: "
-                "`sweeper rerun --stale` chooses anew."
+                f"The search{where} ran different versions of {listing(files, 3)}"
+                f"{', so it has no gain' if is_void else ''}: `sweeper rerun --stale` chooses anew."
             )
+        rows = zip(log.runs, self.fresh(log.run_ids()), strict=False)
+        if failed := len({run.candidate for run, row in rows if row["status"] == "failed"}):
+            yield (
+                f"A failed run put out {failed} of {plural(len(log.candidates), 'candidate')}"
+                f"{where}: `sweeper resume --retry-failed` lets them back in."
+            )
+        if not (log.confirming or log.to_come):
+            yield f"There is no winner{where}: every candidate is out."
+        elif log.rule == "race" and log.runs and log.confirming:
+            *_, (leader, scores) = self.leaders()
+            if leader not in (None, log.winner) and len(scores) < len(self.runs_of(log.winner)):
+                yield (
+                    f"The budget ended while {describe(log.candidates[leader or 0])} led the winner"
+                    f"{where} on {plural(len(scores), 'seed')}: raise it to go on."
+                )
+        for who, run_ids in {"winner": log.confirming, "start": log.baseline}.items():
+            if never := sum(map(math.isinf, self.values(self.fresh(run_ids)))):
+                seeds = plural(never, "fresh seed")
+                yield f"The {who}{where} has an infinite {log.objective} on {seeds}."
         start = self.fresh(log.baseline)
         if lost := len(start) - len(self.values(start)):
             yield f"The start{where} lacks {plural(lost, 'fresh seed')}, which gain leaves out."
@@ -158,7 +209,8 @@ class Search:
             rows = list(zip(itertools.cycle(self.log.parent_seeds), values))
             values = [[v for own, each in rows if own == seed for v in each] for seed in parents]
         means = np.array([fmean(each) for each in values if each], float)
-        (mean,), std = fixed.moments(means, n := np.array([len(means)]))
+        with np.errstate(invalid="ignore"):  # A time to a target may be infinite.
+            (mean,), std = fixed.moments(means, n := np.array([len(means)]))
         return len(means), mean, fixed.t_half_width(std, n, level)[0]
 
     def _trials(self, first_seed_only: bool) -> list[FrozenTrial]:
@@ -207,6 +259,9 @@ def read_searches(source: Location) -> list[Search]:
     for log in (log for log in logs if log.at_best):
         for run in folder.read_runs({i: "" for i in log.run_ids() if i in by_id}):
             status, metrics = log.outcome(run)
+            by_id[run.run_id] |= {
+                name: metrics[name] for name, *_ in log.require if name in metrics
+            }
             by_id[run.run_id] |= {"status": status, log.objective: metrics.get(log.objective)}
     cells = zip(logs, cell_keys(logs), strict=True)
     return [Search(log, keys, by_id, dropped) for log, keys in cells]

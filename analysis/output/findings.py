@@ -276,6 +276,8 @@ def lost_runs(everything: RunTable, labels: Labels) -> list[str]:
     lost = rows[np.any(list(masks.values()), axis=0)]
     sentence = f"Of {plural(len(rows), 'run')}, {joined(counts)}"
     keys = everything.keys()
+    if len(lost) > 2 and rows["seed"].nunique() > 1:  # The seed may be what they share.
+        keys = [*keys, "seed"]
     shared = {key: lost[key].iloc[0] for key in keys if lost[key].nunique(False) == 1}
     if name := labels.configuration(shared):
         sentence += f", {'all ' if len(lost) > 1 else ''}with {name}"

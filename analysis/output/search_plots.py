@@ -39,25 +39,28 @@ def plot_search(
     named = folder_labels(source, labels)
     canvas, costs = _canvas(searches, named, look)
     axes, legend = canvas.panels[0][0], []
-    longest = max(map(np.sum, costs))
+    longest, lacks_band = max(map(np.sum, costs)), False
     for index, (search, cost) in enumerate(zip(searches, costs, strict=True)):
         dashes, colour = styles.DASHES[index // 8], styles.COLOURS[index % 8]
-        winner, runs, spent = search.winner(level), search.log.runs, np.cumsum([0, *cost])
-        best = np.array([*(run.best for run in runs), winner["search_mean"]], float)
+        winner, spent = search.winner(level), np.cumsum([0, *cost])
+        scores = [[], *(own for _, own in search.leaders())]
+        best = np.array([np.mean(own or np.nan) for own in scores])
         (line,) = axes.step(spent, best, dashes, where="post", color=colour)
-        seeds = np.array([n or np.nan for n in (*(run.best_n for run in runs), winner["search_n"])])
+        seeds = np.array([len(own) or np.nan for own in scores])
         band = _half_width_of_one_seed(search, level) / np.sqrt(seeds)
+        lacks_band |= bool(np.isnan(band).all())
         axes.fill_between(spent, best - band, best + band, step="post", color=colour, **_BAND)
         half, at = winner["ci_high"] - winner["mean"], longest * (1.04 + 0.02 * index)
         axes.errorbar(at, winner["mean"], half, fmt="o", markersize=4, color=colour)
         legend.append((line, named.describe(search.keys)))
     caption = [
-        "Lines: the incumbent's mean over its seeds so far, which can worsen as it gets more.",
+        "Lines: the leader's mean over its seeds so far, which can worsen as it gets more.",
         f"Bands: {percent(level)} of the seeds' noise; they do not allow for its being chosen.",
+        *(["A search that repeated no full run has no band."] if lacks_band else []),
         f"Points: the winner on fresh seeds, with its {percent(level)} Student-t interval.",
     ]
     if lost := sum(search.lost for search in searches):
-        caption.append(f"The lines rest on {plural(lost, 'run')} that the folder no longer has.")
+        caption.append(f"The lines leave out {plural(lost, 'run')} that the folder no longer has.")
     return canvas.finish(caption, legend)
 
 

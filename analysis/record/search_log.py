@@ -22,8 +22,6 @@ class RunAssignment(NamedTuple):
     candidate: int
     seed: int
     cutoffs: list[list[float]]  # [step, the worst loss that goes on from there]
-    best: float | None  # the incumbent's mean objective at the time
-    best_n: int = 0  # how many seeds that mean is of
     length: float | None = None  # the value of the `fidelity` parameter, if the run is short
     cost: float = 1  # in full runs: what it should take, and then what it first took
     seconds: float | None = None  # what it first took, since a rerun spends no budget
@@ -61,7 +59,7 @@ class SearchLog:
     fits: int = 0  # Which of the rule's fits that was.
 
     def __post_init__(self) -> None:
-        self.runs = [RunAssignment(**run) if isinstance(run, dict) else run for run in self.runs]
+        self.runs = [_assignment(run) if isinstance(run, dict) else run for run in self.runs]
 
     def fields(self) -> dict[str, Any]:
         """Return the log as it is stored."""
@@ -112,6 +110,10 @@ class SearchLog:
         """Return the ids of the search's runs, and then of those on fresh seeds."""
         fresh = dict.fromkeys([*self.confirming, *self.baseline])
         return [*(assignment.run_id for assignment in self.runs), *fresh]
+
+
+def _assignment(stored: dict[str, Any]) -> RunAssignment:
+    return RunAssignment(**{name: stored[name] for name in RunAssignment._fields if name in stored})
 
 
 def kind_of(extent: Mapping[str, Any]) -> str:

@@ -40,7 +40,9 @@ def compare(
     folder: Sweep, plan: Plan, runs: list[Run], manifest: dict[str, Any], results: pa.Table
 ) -> tuple[list[str], int]:
     """Return sentences on how the plan differs from the folder, and the number of stale runs."""
-    run_ids = pa.array([run.run_id for run in runs], pa.string())
+    # A search that goes on has not yet asked again for its runs on fresh seeds.
+    earlier = folder.plan().to_pylist() if plan.spec.search else []
+    run_ids = pa.array([*earlier, *(run.run_id for run in runs)], pa.string())
     planned = results.filter(pc.is_in(results["run_id"], run_ids))
     notes = list(_changed_keys(plan, manifest))
     if not plan.spec.search and (others := len(results) - len(planned)):

@@ -5,7 +5,6 @@ import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterable
-from statistics import fmean
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -123,7 +122,8 @@ class CellSearch(ABC):
         loss = loss_of(metrics, self._search.metric, self._search.sign)
         values = record.params | record.metrics | metrics
         is_whole = status == "completed" and "curve_withheld" not in record.provenance
-        if is_whole and not self._has_worked:
+        run = self.log.runs[place := self.places[record.run_id]]
+        if is_whole and not (run.length or self._has_worked):  # A short run may end before a score.
             self._refuse_unreported(record, loss, values)
         counts = status == "completed" and loss is not None and math.isfinite(loss)
         self._results[record.run_id] = Result(
@@ -133,7 +133,7 @@ class CellSearch(ABC):
             training_seconds(record),
             record.provenance.get("finished_at"),
         )
-        if (run := self.log.runs[place := self.places[record.run_id]]).seconds is None:
+        if run.seconds is None:
             donor = self._results.get(record.provenance.get("continued_from") or "")
             seconds = max(0.0, record.duration - (donor.trained if donor else 0))
             self.log.runs[place] = run._replace(seconds=round(seconds, 4))
@@ -177,8 +177,9 @@ class CellSearch(ABC):
             return []
         if not self.log.confirming:
             broken = {text: None for result in self._results.values() for text in result.broken}
-            unmet = f" and met {' and '.join(broken)}" if broken else ""
-            return [f"has no winner: no candidate completed all its runs{unmet}"]
+            finite = f"with a finite {self.log.objective}"
+            unmet = f"and met {' and '.join(broken)}" if broken else finite
+            return [f"has no winner: no candidate completed all its runs {unmet}"]
         found = [f"may gain from a wider range: the winner's {each}" for each in self.log.edges()]
         if self.log.is_timed and len(self.log.runs) >= MAX_BUDGET:
             found.append(f"ended at the limit of {MAX_BUDGET:,} runs, before its time was spent")
@@ -186,7 +187,8 @@ class CellSearch(ABC):
 
     @property
     def _has_worked(self) -> bool:
-        return any(result.loss is not None for result in self._results.values())
+        full = (self._results.get(run.run_id) for run in self.log.runs if not run.length)
+        return any(result and result.loss is not None for result in full)
 
     @property
     def _budget(self) -> float:
@@ -235,17 +237,14 @@ class CellSearch(ABC):
         key = config_key(name, params, self._declaration.defaults)
         return Configuration(name, params, key, variant=self._cell.variant)
 
-    def _assignment(
-        self, candidate: int, seed: int, best: list[float], length: float | None = None
-    ) -> RunAssignment:
-        """`seed` is a place in the list of seeds, and `best` the incumbent's losses."""
+    def _assignment(self, candidate: int, seed: int, length: float | None = None) -> RunAssignment:
+        """`seed` is a place in the list of seeds."""
         config, seed = self._configs[candidate], self._spec.seeds[seed]
         # An id of its own keeps a pruned run from standing in for a grid's or another search's.
         key = config.key + self.log.search_id + (f"@{length:g}" if length else "")
         if any(other.key == config.key for other in self._configs[:candidate]):
             key += exact(config.params)  # Such candidates differ as 1 and 1.0 do.
-        mean = self._search.sign * fmean(best) if best else None
-        return RunAssignment(run_id(key, seed), candidate, seed, [], mean, len(best), length)
+        return RunAssignment(run_id(key, seed), candidate, seed, [], length)
 
     def _run_of(self, assignment: RunAssignment) -> Run:
         config = self._configs[assignment.candidate]

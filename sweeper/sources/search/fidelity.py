@@ -30,7 +30,7 @@ from sweeper.sources.search.surrogate import Cube, Surrogate
 _FIRST_FIT, _FITS = 8, 4  # Fits begin at so many results, and number _FITS × √cost.
 _LEAST_WORTH = 0.003  # What a run must promise past the budget, or once the space is exhausted.
 _OUT_SCORE = -1.5  # What the Gaussian process is told of a candidate that is out.
-_MISLEADING = 0.3
+_MISLEADING = 0.5  # Trust has failed below this part of what it begins at.
 _CHECKS, _CHECK_EVERY = 5, 3  # So many check the trust, but only one in so many of the budget.
 _TAIL, _RECENT, _TRIES, _SLACK = 10, 10, 5, 1e-9
 
@@ -58,6 +58,7 @@ class FidelitySearch(CellSearch):
         self._points: list[list[float]] = []
         self._slots: list[tuple[int, int, int]] = []  # Each run's candidate, seed and level.
         self._curves: dict[int, np.ndarray] = {}  # What `smoothed` gives, by the place of the run.
+        self._unscored: set[int] = set()  # The short runs that ended well, but before a score.
         self._begun: set[tuple[int, int]] = set()  # The candidates and seeds that have a result.
         self._surrogate: Surrogate | None = None
         # Runs are taken to go on from shorter ones as declared, and then as the last one did.
@@ -81,10 +82,13 @@ class FidelitySearch(CellSearch):
             tail = list(itertools.islice((x for x in steps if x is not None), _TAIL))[::-1]
             is_its_end = tail[-1:] == [loss] and np.isfinite(tail).all() and not self.log.at_best
             self._curves[place] = smoothed(tail if is_its_end else [loss])
+        elif run.length and self.log.outcome(record)[0] == "completed":
+            self._unscored.add(place)
 
     def remarks(self) -> list[str]:
         found = super().remarks()
-        if self._settled and self._state().evidence.trust[0] < _MISLEADING:
+        least = _MISLEADING * math.sqrt(self._shares[0])
+        if self._settled and self._state().evidence.trust[0] < least:
             found.append(
                 f"found that scores at {self._name} = {self._lengths[0]} say little of the final "
                 "ones, and gave them little weight"
@@ -98,9 +102,8 @@ class FidelitySearch(CellSearch):
             if step.candidate < len(self._configs) or self._propose(self._proposals(state, means)):
                 self.log.winner = self._leader(state, means)
                 length = self._lengths[step.level] if step.level < self._full else None
-                best = self._full_losses(self.log.winner)
                 cost = self._costs()[state.reached[step.candidate, step.seed] + 1, step.level]
-                run = self._assignment(step.candidate, step.seed, best, length)
+                run = self._assignment(step.candidate, step.seed, length)
                 return run._replace(cost=float(cost))
         return None
 
@@ -197,7 +200,11 @@ class FidelitySearch(CellSearch):
         if scored := [place for place in done if place in self._curves]:
             ends, errors = np.array([self._curves[place] for place in scored]).swapaxes(0, 1)
             losses[*slots[scored].T] = ends[:, errors.sum(0).argmin()]
-        is_out = (ended & np.isnan(losses)).any((1, 2)) | self._breaking(shape, scored)
+        if unscored := [place for place in done if place in self._unscored]:
+            # They tie just behind the worst score of their length, as a target not yet reached is.
+            worst = np.nan_to_num(np.fmax.reduce(losses, (0, 1)))[slots[unscored, 2]]
+            losses[*slots[unscored].T] = worst + 1e-6 * (1 + np.abs(worst))
+        is_out = (ended & np.isnan(losses)).any((1, 2)) | self._breaking(shape, scored + unscored)
         # A candidate's second seed waits for a result of the first.
         is_free = (given == ended).all(2) & (ended.any((1, 2)) & ~is_out)[:, None]
         is_free[-1, 0] = True
@@ -257,8 +264,3 @@ class FidelitySearch(CellSearch):
     def _leader(self, state: _State, means: np.ndarray) -> int | None:
         losses = state.evidence.losses[..., -1]
         return leader(np.where(state.is_out[:, None], np.nan, losses), means)
-
-    def _full_losses(self, candidate: int | None) -> list[float]:
-        own = (run for run in self.log.runs if run.candidate == candidate and not run.length)
-        results = filter(None, (self._results.get(run.run_id) for run in own))
-        return [result.loss for result in results if result.loss is not None]

@@ -73,9 +73,8 @@ class RaceSearch(CellSearch):
             return None
         seed = len(race.candidates[index].losses) if index < count else 0
         cutoffs = self._cutoffs(index) if index == count else []  # Those that race run in full.
-        best = [] if race.incumbent is None else race.candidates[race.incumbent].losses
         self.log.winner = race.incumbent
-        return self._assignment(index, seed, best)._replace(cutoffs=cutoffs)
+        return self._assignment(index, seed)._replace(cutoffs=cutoffs)
 
     def _is_over(self) -> bool:
         budget = round(self._budget)

@@ -167,6 +167,36 @@ def test_after_a_correction_the_best_candidate_wins(correction):
     assert set(rows.x) == set(before.x)
     assert set(rows.status[rows.epochs < 9]) == {"pruned"}
     assert set(sweeper.resume("out", in_process=True).run_id) == set(rows.run_id)
+    drawn = analysis.plot_search("out").axes[0].lines[0].get_ydata()
+    full = rows[(rows.phase == "search") & (rows.status == "completed")]
+    today = {*full.val.round(9), *full.groupby("x").val.mean().round(9)}
+    assert today >= set(drawn[np.isfinite(drawn)].round(9))
+    assert np.isfinite(drawn[len(drawn) // 2 :]).all()
+
+
+@pytest.mark.parametrize("objective", ["every 5", "at 7", "time to 0.2"])
+@pytest.mark.slow
+def test_a_short_run_that_ends_before_its_score_puts_nobody_out(objective):
+    always = objective != "every 5"
+    Path("late.py").write_text(
+        "def train(config, seed):\n"
+        "    for epoch in range(1, config['epochs'] + 1):\n"
+        "        val = (config['x'] - 0.8) ** 2 + 1 / epoch\n"
+        f"        yield {{'val': val}} if {always} or epoch == 5 else {{'y': 1}}\n"
+    )
+    scores = {"s": {"of": "val", "take": objective}} if always else {}
+    search = {"minimize": "s" if scores else "val", "budget": 12}
+    found = spec(search=search, scores=scores, directions={"val": "min"})
+    rows = sweeper.run(found | {"trainable": "late.py:train"}, "out", in_process=True)
+    assert rows.x[rows.epochs == 9].nunique() >= 6
+    assert (rows.x[rows.phase == "confirm"] - 0.8).abs().max() < 0.19
+
+
+@pytest.mark.slow
+def test_short_runs_are_not_blamed_for_want_of_evidence():
+    search = new_search(block(budget=8, fidelity={"steps": [1, 30]}), 3, False)
+    list(records(search, lambda params, seed: [abs(params["x"] - 0.7)] * 30, False))
+    assert not any("say little" in remark for remark in search.remarks())
 
 
 @pytest.mark.slow
