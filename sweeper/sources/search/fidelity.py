@@ -76,14 +76,16 @@ class FidelitySearch(CellSearch):
                 self._continues = run.cost < self._share(run)
             self._begun.add((run.candidate, run.seed))
         super().on_result(record)
+        metric, sign = self._search.metric, self._search.sign
         if (loss := self._results[record.run_id].loss) is not None:
-            metric, sign = self._search.metric, self._search.sign
             steps = (loss_of(step, metric, sign) for step in reversed(record.history))
             tail = list(itertools.islice((x for x in steps if x is not None), _TAIL))[::-1]
             is_its_end = tail[-1:] == [loss] and np.isfinite(tail).all() and not self.log.at_best
             self._curves[place] = smoothed(tail if is_its_end else [loss])
         elif run.length and self.log.outcome(record)[0] == "completed":
-            self._unscored.add(place)
+            # A curve that itself ends in NaN has diverged.
+            if math.isfinite(loss_of(record.metrics, self._plan.curve_of(metric), sign) or 0):
+                self._unscored.add(place)
 
     def remarks(self) -> list[str]:
         found = super().remarks()

@@ -193,6 +193,13 @@ def test_a_short_run_that_ends_before_its_score_puts_nobody_out(objective):
 
 
 @pytest.mark.slow
+def test_a_short_run_whose_score_is_nan_does_not_go_on():
+    log = searched(block(budget=8), 2, lambda p, seed: [np.nan if p["x"] > 0.5 else p["x"]] * 9)
+    diverged = [run.candidate for run in log.runs if log.candidates[run.candidate]["x"] > 0.5]
+    assert len(set(diverged)) == len(diverged) > 0
+
+
+@pytest.mark.slow
 def test_short_runs_are_not_blamed_for_want_of_evidence():
     search = new_search(block(budget=8, fidelity={"steps": [1, 30]}), 3, False)
     list(records(search, lambda params, seed: [abs(params["x"] - 0.7)] * 30, False))
