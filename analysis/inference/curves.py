@@ -54,11 +54,11 @@ def mean_curve(curves: Curves, cells: Cells, group: int) -> tuple[np.ndarray, ..
     xs = common_x([curve for folds in seeds for curve in folds])
     if not len(xs):
         return (xs,) * 4
-    by_fold = [on_grid(folds, xs) for folds in seeds]
-    values, n = np.array([each.mean(0) for each in by_fold]), len(seeds)
+    values, n = np.array([on_grid(folds, xs).mean(0) for folds in seeds]), len(seeds)
     mean = values.mean(0)
     if runs.interval == "corrected":
-        count, points = cells.folds(group)[1], np.moveaxis(np.array(by_fold), -1, 0)
+        by_fold = np.array([on_grid(folds, xs) for folds in seeds])
+        count, points = cells.folds(group)[1], np.moveaxis(by_fold, -1, 0)
         tests = [fixed.corrected_test(point, count, runs.level) for point in points]
         return xs, mean, *np.reshape(tests, (-1, 4))[:, 1:3].T
     if n < 2:

@@ -23,7 +23,7 @@ from analysis.schema import Names
 from analysis.selection.cells import Cells, Groups
 from analysis.selection.curves import RUN, Curves, choose_curves
 from analysis.selection.reading import Source
-from analysis.stats.curves import PARTS, averaged
+from analysis.stats.curves import PARTS, common_x, on_grid
 from analysis.summaries import warn_about_bootstrap
 from analysis.text import absence_note, as_float, percent, plural
 from sweeper_common.curves import COUNTERS
@@ -211,10 +211,11 @@ class _Plot:
         everyone = [run for folds in curves.numbers(rows) for run in folds]
         _draw_band(axes, curves.placed(xs, everyone), mean, low, high, style)
         for folds, numbers in zip(curves.seeds(cells, group), curves.numbers(rows), strict=True):
-            own_xs, own_ys = averaged(folds)
+            own_xs = common_x(folds)
             outside = (own_xs <= xs[0], own_xs >= xs[-1]) if len(xs) else (own_xs == own_xs,)
             for part in outside:
                 if part.sum() > 1 or not len(xs):
+                    own_ys = on_grid(folds, own_xs).mean(0)
                     thin: Any = style | {"linewidth": 0.6, "alpha": 0.6}
                     thin["marker"] = "." if part.sum() < 2 else ""
                     axes.plot(curves.placed(own_xs[part], numbers), own_ys[part], **thin)

@@ -144,8 +144,8 @@ def _stored_parts(results: Results) -> Iterator[pa.Table]:
 
 def arrays_of(
     results: Results, run_ids: Collection[str], wanted: Collection[str]
-) -> tuple[dict[str, list[History]], list[str]]:
-    """Return the `wanted` metrics of some runs, in parts, and the names of all numeric ones.
+) -> tuple[dict[str, History], list[str]]:
+    """Return the `wanted` metrics of some runs, and the names of all numeric ones.
 
     Of the stored table, only those columns are read, and only the row groups with those runs.
     """
@@ -158,7 +158,9 @@ def arrays_of(
     found: dict[str, list[History]] = defaultdict(list)
     names: list[str] = []
     with _if_stored(results), results.folder.reading(HISTORY) as source:
-        file = pq.ParquetFile(source, read_dictionary=["run_id"], page_checksum_verification=True)
+        file = pq.ParquetFile(
+            source, read_dictionary=["run_id"], page_checksum_verification=True, pre_buffer=False
+        )
         parquet.check_ours(schema := file.schema_arrow, results.folder, HISTORY)
         names = [f.name for f in list(schema)[len(_KEYS) :] if f.type != pa.string()]
         for group in range(file.num_row_groups):
@@ -168,7 +170,7 @@ def arrays_of(
             part = file.read_row_group(group, [n for n in names if n in wanted], False)
             arrays = _floats(dict(zip(part.schema.names, part.columns, strict=True)))
             codes = ids.indices.to_numpy()
-            bounds = [0, *(np.flatnonzero(np.diff(codes)) + 1).tolist(), len(codes)]
+            bounds = [0, *(np.flatnonzero(codes[1:] != codes[:-1]) + 1).tolist(), len(codes)]
             for start, end in itertools.pairwise(bounds):
                 if (run_id := owners[codes[start]]) in lacking:
                     lacking[run_id] -= end - start
@@ -183,14 +185,17 @@ def arrays_of(
         own = columns.from_metrics([{n: s[n] for n in wanted if n in s} for s in steps])
         own = _floats({name: values for name, values in own.items() if name in wanted})
         found[record.run_id] = [own | {"step": np.empty(len(steps))}] if steps else []
-    # Steps are numbered from 1, so all runs can share one array of them.
-    longest = max((sum(len(p["step"]) for p in parts) for parts in found.values()), default=0)
-    numbers = np.arange(1.0, longest + 1)
-    for parts in found.values():
-        done = 0
-        for arrays in parts:
-            arrays["step"] = numbers[done : (done := done + len(arrays["step"]))]
-    return found, ["step", *names]
+    histories = {run_id: _joined(parts) for run_id, parts in found.items() if parts}
+    numbers = functools.cache(lambda count: np.arange(1.0, count + 1))  # Runs share these arrays.
+    for own in histories.values():
+        own["step"] = numbers(len(own["step"]))
+    return histories, ["step", *names]
+
+
+def _joined(parts: list[History]) -> History:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _is_number(steps: list[columns.Row], name: str) -> bool:

@@ -170,6 +170,12 @@ class Sweep(Folder):
         """Return one row for each step of each finished run."""
         return parquet.as_frame(history.history_table(self.snapshot()), self)
 
+    def histories(
+        self, run_ids: Collection[str], wanted: Collection[str]
+    ) -> tuple[dict[str, history.History], list[str]]:
+        """Return the `wanted` step metrics of some finished runs, and the names of all."""
+        return history.arrays_of(self.snapshot(), run_ids, wanted)
+
     def write_tables(self) -> None:
         """Bring the Parquet files up to date with the run files."""
         results = self.snapshot()

@@ -102,14 +102,14 @@ def choose_curves(
     counter = x if x and not finished.falls(x) else finished.counter(metrics)
 
     def curves_of(name: str, smooth: float) -> list[Curve]:
-        scale, curves = 100 if name in runs.percent else 1, histories.curves(name, counter, True)
-        return [(xs, scale * smoothed(ys, smooth)) for xs, ys in curves]
+        curves = [(xs, smoothed(ys, smooth)) for xs, ys in histories.curves(name, counter, True)]
+        return [(xs, 100 * ys) for xs, ys in curves] if name in runs.percent else curves
 
     by_metric = {name: curves_of(name, smooth or 1) for name in metrics}
     frame, diverged = runs.frame.copy(), rows_with(firsts, "status", "diverged")
     for name, curves in by_metric.items():
         lost = diverged if "status" in firsts else histories.ends_blank(name)
-        means = np.where(lost, np.inf, [ys.mean() if len(ys) else np.nan for _, ys in curves])
+        means = np.where(lost, np.inf, [ys.sum() / (len(ys) or np.nan) for _, ys in curves])
         frame[name] = rows[RUN].groupby(level=0).agg(lambda own, of=means: of[own].mean())
     if "status" not in frame:  # Without a status, a blank would count as diverged.
         frame["status"] = "completed"

@@ -8,11 +8,11 @@ import numpy as np
 
 from analysis.errors import AnalysisError, listing
 from analysis.record import Sweep
-from analysis.record.history import History, arrays_of
+from analysis.record.history import History
 from analysis.record.runs import SOURCE_PATH
 from analysis.run_table import RunTable, rows_with
 from analysis.schema import declaration, floats
-from analysis.stats.curves import Curve
+from analysis.stats.curves import Curve, distinct_x
 from sweeper_common.curves import COUNTERS
 from sweeper_common.errors import suggestion
 from sweeper_common.scores import OWN_STEP
@@ -61,15 +61,15 @@ class Histories:
         for folder in map(Sweep, runs.folders):
             rows = np.flatnonzero(rows_with(frame, SOURCE_PATH, str(folder)))
             run_ids = frame["run_id"].iloc[rows].tolist()
-            found, known = arrays_of(folder.snapshot(), run_ids, wanted)
+            found, known = folder.histories(run_ids, wanted)
             if rows_with(frame, "status", "missing")[rows].any():
                 steps = folder.unfinished_frame()
                 known += [n for n, role in declaration(steps)["roles"].items() if role == "metric"]
                 for run_id, own in steps.groupby("run_id"):
-                    found[str(run_id)] = [{n: floats(own[n]) for n in wanted if n in own}]
+                    found[str(run_id)] = {n: floats(own[n]) for n in wanted if n in own}
             names |= dict.fromkeys(known)
-            for row, run_id in zip(rows, run_ids, strict=True):
-                histories[row] = _joined(found.get(run_id, []))
+            for row, run_id in zip(rows.tolist(), run_ids, strict=True):
+                histories[row] = found.get(run_id, {})
         return cls(histories, list(names), True)
 
     def only(self, numbers: Iterable[int]) -> "Histories":
@@ -117,7 +117,7 @@ class Histories:
 
     def _counts(self, x: str, metrics: Collection[str]) -> bool:
         """Tell whether every value of these metrics has an `x`, which never falls and does rise."""
-        every = (_points(run, metric, x)[0] for run in self.runs for metric in metrics)
+        every = (xs for metric in metrics for xs in distinct_x(self._points(metric, x)))
         return all(
             (np.diff(xs) >= 0).all() and xs[0] < xs[-1] if len(xs) > 1 else np.isfinite(xs).all()
             for xs in every
@@ -125,7 +125,7 @@ class Histories:
 
     def falls(self, x: str) -> bool:
         """Tell whether a column ever goes down in a run, as a loss does and a time does not."""
-        return any((np.diff(_points(run, x, x)[1]) < 0).any() for run in self.runs)
+        return any(_falls(_points(run, x, x)[1]) for run in self.runs)
 
     def x_at(self, run: int, step: float, x: str) -> float:
         """Return a run's `x` in the row of its history that has this `step`."""
@@ -141,14 +141,9 @@ class Histories:
         If some of its values have no `x`, that is the rest `in_part`, and otherwise it is empty.
         Raises `AnalysisError` if all runs are then left without a curve.
         """
-        curves = []
-        for run in self.runs:
-            xs, ys = _points(run, metric, x)
-            if (lacking := np.isnan(xs).sum()) or (np.diff(xs) < 0).any():
-                count = len(xs) - lacking if in_part or not lacking else 0
-                order = np.argsort(xs, kind="stable")[:count]
-                xs, ys = xs[order], ys[order]
-            curves.append((xs, ys))
+        curves = self._points(metric, x)
+        untidy = {id(xs) for xs in distinct_x(curves) if np.isnan(xs).any() or _falls(xs)}
+        curves = [_sorted(*each, in_part) if id(each[0]) in untidy else each for each in curves]
         if self.has(metric) and not any(len(xs) for xs, _ in curves):
             others = [name for name in self.names if name in COUNTERS and name != x]
             raise AnalysisError(
@@ -157,21 +152,33 @@ class Histories:
             )
         return curves
 
+    def _points(self, metric: str, x: str) -> list[Curve]:
+        """Return each run's `_points`. Equal x values share one array, to be checked only once."""
+        curves, by_length = [], dict[int, np.ndarray]()
+        for xs, ys in (_points(run, metric, x) for run in self.runs):
+            known = by_length.setdefault(len(xs), xs)
+            if xs is not known and not np.array_equal(xs, known):
+                by_length[len(xs)] = known = xs
+            curves.append((known, ys))
+        return curves
+
 
 def _points(run: History, metric: str, x: str) -> Curve:
     """Return a metric's values with their `x`, in the order in which they were logged."""
-    ys = run.get(metric, np.empty(0))
+    if (ys := run.get(metric)) is None:
+        return np.empty(0), np.empty(0)
     missing = np.isnan(ys)
-    logged = ~missing if missing.any() else slice(len(ys))
-    if x == "step" and OWN_STEP in run and not np.isnan(run[OWN_STEP][: len(ys)][logged]).all():
+    if x == "step" and OWN_STEP in run and not (np.isnan(run[OWN_STEP]) | missing).all():
         x = OWN_STEP
-    return (run[x][: len(ys)] if x in run else ys * np.nan)[logged], ys[logged]
+    xs = run[x] if x in run else ys * np.nan
+    return (xs[~missing], ys[~missing]) if np.count_nonzero(missing) else (xs, ys)
 
 
-def _joined(parts: list[History]) -> History:
-    if len(parts) == 1:
-        return parts[0]
-    return {
-        name: np.concatenate([part.get(name, part["step"] * np.nan) for part in parts])
-        for name in set().union(*parts)
-    }
+def _falls(values: np.ndarray) -> bool:
+    return bool((values[1:] < values[:-1]).any())
+
+
+def _sorted(xs: np.ndarray, ys: np.ndarray, in_part: bool) -> Curve:
+    lacking = np.isnan(xs).sum()
+    order = np.argsort(xs, kind="stable")[: len(xs) - lacking if in_part or not lacking else 0]
+    return xs[order], ys[order]

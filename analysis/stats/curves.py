@@ -1,7 +1,7 @@
 """Curves of several seeds: a common x, smoothing, and a band that holds along the whole curve."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,11 @@ PARTS = 20
 _NEAR = 0.3  # The share of a curve's points, to either side, that count as a point's neighbours.
 
 
+def distinct_x(curves: Iterable[Curve]) -> list[np.ndarray]:
+    """Return the x arrays of these curves. One that many curves share comes only once."""
+    return list({id(xs): xs for xs, _ in curves}.values())
+
+
 def common_x(curves: Sequence[Curve]) -> np.ndarray:
     """Return the x values of these curves, in the range that all of them cover.
 
@@ -24,30 +29,24 @@ def common_x(curves: Sequence[Curve]) -> np.ndarray:
     """
     if not curves:
         return np.empty(0)
-    start, end = max(xs[0] for xs, _ in curves), min(xs[-1] for xs, _ in curves)
-    first = curves[0][0]
-    others = (xs for xs, _ in curves if not np.array_equal(xs, first))
-    every = np.unique(np.concatenate([first, *others]))
+    arrays = distinct_x(curves)
+    start, end = max(xs[0] for xs in arrays), min(xs[-1] for xs in arrays)
+    every = np.unique(np.concatenate(arrays))
     every = every[(start <= every) & (every <= end)]
-    count = min(len(every), max(_FEW_POINTS, *(len(xs) for xs, _ in curves)))
+    count = min(len(every), max(_FEW_POINTS, *map(len, arrays)))
     return every[np.linspace(0, len(every) - 1, count).round().astype(int)]
 
 
 def on_grid(curves: Sequence[Curve], grid: np.ndarray) -> np.ndarray:
     """Return the (curves, points) values at these x values, by linear interpolation."""
+    fitting = {id(xs) for xs in distinct_x(curves) if np.array_equal(xs, grid)}
     return np.array(
         [
-            ys if np.array_equal(xs, grid) else np.interp(grid, *without_repeats(xs, ys))
+            ys if id(xs) in fitting else np.interp(grid, *without_repeats(xs, ys))
             for xs, ys in curves
         ],
         float,
     )
-
-
-def averaged(curves: Sequence[Curve]) -> Curve:
-    """Return the mean of these curves, on their common x."""
-    grid = common_x(curves)
-    return grid, on_grid(curves, grid).mean(0)
 
 
 def smoothed(ys: np.ndarray, amount: float) -> np.ndarray:
