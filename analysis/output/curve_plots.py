@@ -21,7 +21,7 @@ from analysis.output.canvas import Canvas
 from analysis.output.styles import DASHES, GREY, noted
 from analysis.schema import Names
 from analysis.selection.cells import Cells, Groups
-from analysis.selection.curves import RUN, Curves, choose_curves
+from analysis.selection.curves import RUN, Curves, Folders, choose_curves
 from analysis.selection.reading import Source
 from analysis.stats.curves import PARTS, common_x, on_grid
 from analysis.summaries import warn_about_bootstrap
@@ -39,7 +39,7 @@ _MOST_RUNS = 500
 
 @command("plot curves", "Learning curves: the mean over seeds, in a band.")
 def plot_curves(
-    source: Source,
+    source: Source | Folders,
     metric: Annotated[Names, several("Up to three metrics.", "M")],
     by: By = None,
     *,

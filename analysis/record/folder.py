@@ -112,8 +112,8 @@ def locate(location: Location, region: str | None = None) -> tuple[pyarrow.fs.Fi
     return filesystem, path
 
 
-def download(filesystem: pyarrow.fs.FileSystem, path: str, into: BinaryIO) -> None:
-    """Copy one version of an object into a file, even if the object is being replaced.
+def download(filesystem: pyarrow.fs.FileSystem, path: str, into: BinaryIO) -> tuple[int, Any]:
+    """Copy one version of an object into a file, even if it is being replaced, and return which.
 
     pyarrow asks for the size first and then for that many bytes, so a newer object would come cut
     short or padded. A read therefore counts only if the object is unchanged after it.
@@ -135,7 +135,8 @@ def download(filesystem: pyarrow.fs.FileSystem, path: str, into: BinaryIO) -> No
             raise failure
         source = filesystem.open_input_file(path)
         if not failure and (source.size(), source.metadata()) == version:
-            return source.close()
+            source.close()
+            return version
         if deadline and time.monotonic() > deadline:
             raise OSError("it keeps changing while it is read")
         deadline = deadline or time.monotonic() + _REREAD_SECONDS

@@ -10,6 +10,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -143,11 +144,15 @@ def _stored_parts(results: Results) -> Iterator[pa.Table]:
 
 
 def arrays_of(
-    results: Results, run_ids: Collection[str], wanted: Collection[str]
+    results: Results,
+    run_ids: Collection[str],
+    wanted: Collection[str],
+    copy: IO[bytes] | None = None,
 ) -> tuple[dict[str, History], list[str]]:
     """Return the `wanted` metrics of some runs, and the names of all numeric ones.
 
-    Of the stored table, only those columns are read, and only the row groups with those runs.
+    Of the stored table, or of its `copy`, only those columns are read, and only the row groups
+    with those runs.
     """
     import pyarrow.compute as pc
     import pyarrow.parquet as pq
@@ -157,7 +162,9 @@ def arrays_of(
     lacking = dict(columns.rows_of(cached, "run_id", "steps"))  # The steps yet to be found.
     found: dict[str, list[History]] = defaultdict(list)
     names: list[str] = []
-    with _if_stored(results), results.folder.reading(HISTORY) as source:
+    numbers = functools.cache(lambda count: np.arange(1.0, count + 1))  # Runs share their steps.
+    opened = contextlib.nullcontext(copy) if copy else results.folder.reading(HISTORY)
+    with _if_stored(results), opened as source:
         file = pq.ParquetFile(
             source, read_dictionary=["run_id"], page_checksum_verification=True, pre_buffer=False
         )
@@ -165,17 +172,19 @@ def arrays_of(
         names = [f.name for f in list(schema)[len(_KEYS) :] if f.type != pa.string()]
         for group in range(file.num_row_groups):
             ids = file.read_row_group(group, ["run_id"], False)["run_id"].combine_chunks()
-            if lacking.keys().isdisjoint(owners := ids.dictionary.to_pylist()):
+            owners, codes = ids.dictionary.to_pylist(), ids.indices.to_numpy()
+            if not any(is_asked := [run_id in lacking for run_id in owners]):
                 continue
             part = file.read_row_group(group, [n for n in names if n in wanted], False)
+            if not all(is_asked):  # Slices of the whole group would keep it in memory.
+                rows = np.take(is_asked, codes)
+                part, codes = part.filter(rows), codes[rows]
             arrays = _floats(dict(zip(part.schema.names, part.columns, strict=True)))
-            codes = ids.indices.to_numpy()
             bounds = [0, *(np.flatnonzero(codes[1:] != codes[:-1]) + 1).tolist(), len(codes)]
             for start, end in itertools.pairwise(bounds):
-                if (run_id := owners[codes[start]]) in lacking:
-                    lacking[run_id] -= end - start
-                    own = {name: values[start:end] for name, values in arrays.items()}
-                    found[run_id].append(own | {"step": codes[start:end]})
+                lacking[run_id := owners[codes[start]]] -= end - start
+                own = {name: values[start:end] for name, values in arrays.items()}
+                found[run_id].append(own | {"step": numbers(end - start)})
     roots = {i: "" for i, steps in lacking.items() if steps > 0}
     roots |= {i: results.fresh[i] for i in run_ids if i in results.fresh}
     for record in results.read_runs(roots):
@@ -184,18 +193,15 @@ def arrays_of(
         names += [n for n in logged if n not in names and _is_number(steps, n)]
         own = columns.from_metrics([{n: s[n] for n in wanted if n in s} for s in steps])
         own = _floats({name: values for name, values in own.items() if name in wanted})
-        found[record.run_id] = [own | {"step": np.empty(len(steps))}] if steps else []
-    histories = {run_id: _joined(parts) for run_id, parts in found.items() if parts}
-    numbers = functools.cache(lambda count: np.arange(1.0, count + 1))  # Runs share these arrays.
-    for own in histories.values():
-        own["step"] = numbers(len(own["step"]))
-    return histories, ["step", *names]
+        found[record.run_id] = [own | {"step": numbers(len(steps))}] if steps else []
+    return {run_id: _joined(parts) for run_id, parts in found.items() if parts}, ["step", *names]
 
 
 def _joined(parts: list[History]) -> History:
     if len(parts) == 1:
         return parts[0]
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    whole = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return whole | {"step": np.arange(1.0, len(whole["step"]) + 1)}
 
 
 def _is_number(steps: list[columns.Row], name: str) -> bool:

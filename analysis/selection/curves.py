@@ -2,6 +2,7 @@
 
 import contextlib
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Unpack
@@ -27,6 +28,14 @@ from analysis.text import StepNote
 from sweeper_common.curves import is_counter
 
 RUN = "\0run"  # A column with the number of each row's history.
+
+
+@dataclass(frozen=True)
+class Folders:
+    """A source of curves: what `load` gave for some sweep folders, and those folders if open."""
+
+    runs: pd.DataFrame
+    sweeps: Sequence[record.Sweep] = ()
 
 
 @dataclass(frozen=True)
@@ -75,7 +84,7 @@ class Curves:
 
 
 def choose_curves(
-    source: Source,
+    source: Source | Folders,
     metric: Names,
     *keys: Names,
     along: str | None,
@@ -90,12 +99,13 @@ def choose_curves(
     """
     if smooth is not None and not (0 <= smooth < 1 or (smooth >= 1 and smooth % 1 == 0)):
         raise AnalysisError("--smooth is a number of values, or a weight below 1 such as 0.9")
-    chosen = None
+    chosen, asked = None, (metric, keys, along, interval, options)
     if not isinstance(source, pd.DataFrame | RunTable):
-        chosen = _in_folders(listed(source), metric, keys, along, interval, options)
+        chosen = _in_folders(source, *asked)
+        source = list(map(str, source.sweeps)) if isinstance(source, Folders) else source
         if not chosen:
             source = with_unfinished(load_history(*listed(source), **only(ReadOptions, options)))
-    runs, firsts, histories, x = chosen or _in_steps(source, metric, keys, along, interval, options)
+    runs, firsts, histories, x = chosen or _in_steps(source, *asked)
     rows, metrics = runs.rows, runs.metrics
     done = rows[RUN][~rows_with(rows, "status", "missing")]
     finished = histories.only(done if len(done) else rows[RUN])
@@ -132,7 +142,7 @@ class _Chosen(NamedTuple):
 
 
 def _in_folders(
-    folders: list[Any],
+    source: Source | Folders,
     metric: Names,
     keys: tuple[Names, ...],
     along: str | None,
@@ -145,9 +155,12 @@ def _in_folders(
     """
     if options.get("at_best") or options.get("take"):
         return None
-    if any(isinstance(each, pd.DataFrame) or not record.is_sweep(each) for each in folders):
-        return None
-    frame = with_unfinished(load(*folders, **only(ReadOptions, options)), last_only=True)
+    if not isinstance(source, Folders):
+        places: list[Any] = listed(source)
+        if any(isinstance(each, pd.DataFrame) or not record.is_sweep(each) for each in places):
+            return None
+        source = Folders(load(*places, **only(ReadOptions, options)))
+    frame = with_unfinished(source.runs, last_only=True)
     try:
         # Without its error, a run that diverged in any metric has no curve in the mean.
         table = read_table(frame.drop(columns="error", errors="ignore"), keys, metric, **options)
@@ -170,7 +183,8 @@ def _in_folders(
         x = along and find_column(numbered.assign(step=0), along)
     _check_x(x, runs)
     wanted = [*metrics, x or "step"]
-    histories = Histories.in_folders(replace(table, frame=firsts, rows=firsts), wanted)
+    table = replace(table, frame=firsts, rows=firsts)
+    histories = Histories.in_folders(table, wanted, source.sweeps)
     histories.require(name for name in wanted if name not in histories.names)
     notes = [note for note in runs.notes if not isinstance(note, StepNote)]
     runs = replace(runs, frame=renumbered(runs.frame), rows=renumbered(rows), notes=notes)

@@ -53,12 +53,15 @@ class Histories:
         return cls(runs, ["step", *steps.schema.metrics], steps.is_sweep)
 
     @classmethod
-    def in_folders(cls, runs: RunTable, wanted: Iterable[str]) -> "Histories":
-        """Read the history of each row's run from its sweep folder, finished or not."""
+    def in_folders(
+        cls, runs: RunTable, wanted: Iterable[str], opened: Iterable[Sweep] = ()
+    ) -> "Histories":
+        """Read each row's history, finished or not, from its folder, which may be `opened`."""
         wanted, frame = {*wanted, *COUNTERS}, runs.frame
         histories: list[History] = [{} for _ in range(len(frame))]
         names: dict[str, None] = {}
-        for folder in map(Sweep, runs.folders):
+        folders = {str(folder): folder for folder in opened}
+        for folder in (folders.get(place) or Sweep(place) for place in runs.folders):
             rows = np.flatnonzero(rows_with(frame, SOURCE_PATH, str(folder)))
             run_ids = frame["run_id"].iloc[rows].tolist()
             found, known = folder.histories(run_ids, wanted)

@@ -13,6 +13,8 @@ import analysis
 from analysis.options import ReadOptions
 from analysis.record import Sweep, is_sweep
 from analysis.record import folder as paths
+from analysis.record.caching import CachingSweep
+from analysis.selection.curves import Folders
 from sweeper.control.status import read_status
 from sweeper.gpus import usage
 from sweeper_common.errors import InputError
@@ -30,20 +32,30 @@ class Sources:
     def __init__(self, locations: list[str], options: ReadOptions) -> None:
         self.locations, self.options = locations, options
         self._places = [paths.canonical(each.removeprefix("sqlite:///")) for each in locations]
-        self.sweeps = [Sweep(place) for place in dict.fromkeys(self._places) if is_sweep(place)]
+        self.sweeps = list(map(CachingSweep, filter(is_sweep, dict.fromkeys(self._places))))
         self.are_sweeps = len(self.sweeps) == len(set(self._places))
         self._lock, self._due = threading.Lock(), 0.0
         self._pulse: dict[str, Any] = {}
         self._look()
         self._frames = {"load": (self.version, analysis.load(*locations, **options))}
+        self._folders: Folders | None = None
 
     def runs(self) -> pd.DataFrame:
         """Return what `analysis.load` does."""
         return self._frame("load")
 
-    def steps(self) -> list[str] | pd.DataFrame:
+    def steps(self) -> Folders | pd.DataFrame:
         """Return a source for `plot_curves`. Of folders, it reads only the steps that it needs."""
-        return self.locations if self.are_sweeps else self._frame("load_history")
+        if not self.are_sweeps:
+            return self._frame("load_history")
+        with self._lock:
+            self._look()  # Unfinished runs are read as they are now, so the others must be too.
+        runs = self.runs()
+        if not self._folders or self._folders.runs is not runs:
+            for sweep in self.sweeps:
+                sweep.renew(runs)
+            self._folders = Folders(runs, self.sweeps)
+        return self._folders
 
     def pulse(self) -> dict[str, Any]:
         """Return the versions and each sweep's status, or the `error` that hides them."""

@@ -99,7 +99,7 @@ def logged(command: Command) -> Json:
     else:
         runs = read_table(_with_unfinished(command), stage=stage)
         some = runs.frame.iloc[:: max(1, len(runs.frame) // _MOST_RUNS)]
-        found = Histories.in_folders(replace(runs, frame=some), runs.schema.metrics)
+        found = Histories.in_folders(replace(runs, frame=some), runs.schema.metrics, steps.sweeps)
         names = found.names
         once = {
             n for n in names if all(np.isfinite(run.get(n, [])).sum() < 2 for run in found.runs)

@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import shutil
+from dataclasses import replace
 from urllib.parse import urlencode, urlsplit
 
 import pandas as pd
@@ -13,6 +14,10 @@ import pytest
 import analysis
 import sweeper
 from analysis.record import Sweep
+from benchmarks import flaky_s3
+from sweeper.ui.charts import chart_of
+from sweeper.ui.commands import Command
+from sweeper.ui.sources import Sources
 from tests.support import s3_server, wait_for
 
 pytestmark = pytest.mark.slow
@@ -142,3 +147,50 @@ def test_it_follows_a_sweep_on_s3(finished, tmp_path, monkeypatch):
             name = found["files"][0][0]
             assert get(dashboard, "api/file", sweep=0, name=name)[1] == local.read(name)
             assert answer(dashboard, "result", "plot curves", metric=["val_loss"])["panels"]
+
+
+def test_steps_on_s3_are_read_once_and_follow_corrections(tmp_path, monkeypatch):
+    (tmp_path / "model.py").write_text(
+        "import random\n"
+        "def f(config, seed):\n"
+        "    for _ in range(3):\n"
+        "        yield dict.fromkeys(['a', 'b'], random.SystemRandom().random())\n"
+    )
+    spec = {"trainable": f"{tmp_path}/model.py:f", "grid": {"lr": [1, 2]}, "seeds": 1}
+    out, fetched = "s3://bucket/once", []
+
+    def fetched_for(metric, lr):
+        """Check a figure against the command's, and return the files of steps that it took."""
+        fetched.clear()
+        found = Command(sources, "plot curves", {"metric": metric, "where": f"lr={lr}"}).shown()
+        figure = analysis.plot_curves(out, metric, where=f"lr={lr}", caption=False)
+        assert found == chart_of(figure)
+        return {name for name in fetched if name.startswith(("history", "runs/"))}
+
+    def note(method, path):
+        fetched.extend([path.removeprefix("/bucket/once/")] if method == "GET" else [])
+
+    with s3_server(tmp_path) as endpoint, flaky_s3.Proxy(endpoint).serving() as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+        run_id = sweeper.run(spec, out=out, in_process=True)["run_id"][0]
+        proxy.interfere, folder = note, Sweep(out)
+        sources = Sources([f"{out}?endpoint_override={proxy.endpoint}"], {})
+        assert fetched_for("a", 1) == {"history.parquet"}
+        assert fetched_for("a", 1) == fetched_for("b", 1) == fetched_for("a", 2) == set()
+
+        sweeper.rerun(out, where="lr=1", in_process=True)
+        assert "history.parquet" in fetched_for("a", 1)
+        sweeper.restore(out, where="lr=1")
+        assert "history.parquet" in fetched_for("a", 1)
+
+        # A failed run is read from its own file, and a retry replaces that without a correction.
+        failed = replace(folder.read_run(run_id), run_id="new", params={"lr": 3}, status="failed")
+        folder.write_run(failed)
+        folder.write_tables()
+        assert fetched_for("a", 3) == {"runs/new.json"}
+        later = {"finished_at": "2100-01-01T00:00:00+00:00"}
+        retried = replace(failed, status="completed", provenance=failed.provenance | later)
+        folder.write_run(replace(retried, history=[{"a": 7.0}, {"a": 8.0}]))
+        assert fetched_for("a", 3) == {"runs/new.json"}
+        folder.write_tables()
+        assert fetched_for("a", 3) == fetched_for("a", 1) == set()
