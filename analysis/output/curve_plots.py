@@ -58,6 +58,7 @@ def plot_curves(
     xlim: Range = None,
     ylim: Range = None,
     interval: IntervalKind = "t",
+    worn: styles.Worn | None = None,
     **options: Unpack[PlotOptions],
 ) -> Figure:
     """Plot learning curves: the mean over seeds on a common x, in a band.
@@ -68,7 +69,8 @@ def plot_curves(
     is a difference from it, in a band that holds along the whole curve.
 
     `smooth` is a number of values for a running mean, or below 1 the weight of an exponential
-    mean. `xlim` and `ylim` are (low, high), where None leaves an end free. The other arguments
+    mean. `xlim` and `ylim` are (low, high), where None leaves an end free. Figures of one metric
+    that are given the same dict as `worn` draw a group in the same colour. The other arguments
     are those of `summarize`, and the `Look`. Returns a matplotlib figure. Raises `AnalysisError`
     if a group mixes configurations, or there are too many groups.
     """
@@ -91,7 +93,7 @@ def plot_curves(
     styles.check_size(len(runs.metrics), len(DASHES), "metrics")
     panels = runs.columns(panels)
     plot = _Plot(curves, runs.keys(by, without=panels), panels, options)
-    canvas = plot.lines(each_run) if baseline is None else plot.differences(baseline)
+    canvas = plot.lines(each_run, worn) if baseline is None else plot.differences(baseline)
     for axes, _ in canvas.panels:
         if curves.x in COUNTERS and np.ptp(axes.get_xlim()) > 2:
             axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
@@ -122,7 +124,7 @@ class _Plot:
     def x_name(self) -> str:
         return self.curves.runs.labels.name(self.curves.x)
 
-    def lines(self, each_run: bool) -> Canvas:
+    def lines(self, each_run: bool, worn: styles.Worn | None) -> Canvas:
         runs = self.curves.runs
         metrics, labels = runs.metrics, runs.labels
         groups = Groups(runs, [*self.panels, *self.by])
@@ -144,7 +146,8 @@ class _Plot:
             else styles.mean_caption(runs, all_cells[0].n, "band")
         )
         draw = self._draw_runs if each_run else self._draw_mean
-        for members, name, style in styles.lines(groups.keys[self.by], labels, not metrics[1:]):
+        lines = styles.lines(groups.keys[self.by], labels, not metrics[1:], worn)
+        for members, name, style in lines:
             for axes, panel in canvas.panels:
                 for group in np.intersect1d(members, panel):
                     for cells, dashes in zip(all_cells, DASHES, strict=False):

@@ -9,13 +9,14 @@ from analysis.errors import AnalysisError
 from analysis.labels import Labels
 from analysis.run_table import RunTable
 from analysis.schema import first_rows, group_codes
-from analysis.text import ARROWS, absence_note, extent, is_null
+from analysis.text import ARROWS, absence_note, extent, is_null, label
 
 MOST_LINES = 24
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333", "#999999")
 DASHES: Any = ("-", "--", ":")
 GREY, DARK = "#555555", "#222222"
+Worn = dict[tuple[str, ...], dict[tuple[str, ...], int]]  # Styles' numbers, by keys and by values.
 
 
 class Line(NamedTuple):
@@ -26,10 +27,13 @@ class Line(NamedTuple):
     style: dict[str, Any]
 
 
-def lines(keys: pd.DataFrame, labels: Labels, dashed: bool = True) -> list[Line]:
+def lines(
+    keys: pd.DataFrame, labels: Labels, dashed: bool = True, worn: Worn | None = None
+) -> list[Line]:
     """Return a line for each distinct row. If it can, the first key sets the dashes.
 
-    Raises `AnalysisError` if there are too many to tell apart, with or without dashes.
+    A row keeps the style that it has in `worn`, where a new one is added. Raises `AnalysisError`
+    if there are too many to tell apart, with or without dashes.
     """
     by, codes = list(keys), group_codes(keys, list(keys))
     check_size(len(set(codes)), limit := MOST_LINES if dashed else len(COLOURS), "lines")
@@ -44,12 +48,27 @@ def lines(keys: pd.DataFrame, labels: Labels, dashed: bool = True) -> list[Line]
         markers = numbers % 7  # They keep the lines apart in a grey print.
     else:
         markers = dashes
+    if worn is not None and dashed:
+        numbers = _kept(keys, dashes * len(COLOURS) + colours, worn.setdefault(tuple(by), {}))
+        dashes, colours = np.divmod(numbers, len(COLOURS))
     found = []
     for line, name in enumerate(row_names(keys, labels)):
         style = {"color": COLOURS[colours[line]], "linestyle": DASHES[dashes[line]]}
         style |= {"marker": "os^DvPX"[markers[line]], "markersize": 4, "linewidth": 1.3}
         found.append(Line(np.flatnonzero(codes == line), name, style))
     return found
+
+
+def _kept(keys: pd.DataFrame, usual: np.ndarray, worn: dict[tuple[str, ...], int]) -> np.ndarray:
+    """Return each row's style. A new row gets its `usual` one unless another row has had that."""
+    rows = [tuple(map(label, row)) for row in keys.to_numpy(object)]
+    for row, number in zip(rows, usual.tolist(), strict=True):
+        if row not in worn:
+            if len(worn) == MOST_LINES:
+                del worn[next(old for old in worn if old not in rows)]
+            free = set(range(MOST_LINES)).difference(worn.values())
+            worn[row] = number if number in free else min(free)
+    return np.array([worn[row] for row in rows])
 
 
 def colour_of(runs: RunTable, method: Any) -> str:

@@ -79,7 +79,8 @@ class Command:
             return table_of(self.run())
         from sweeper.ui.charts import chart_of  # The first view does without matplotlib.
 
-        return chart_of(self.run(caption=False))
+        more = {"worn": self.sources.worn} if self.name == "plot curves" else {}
+        return chart_of(self.run(caption=False, **more))
 
     def file(self, suffix: str) -> bytes:
         """Return what the command writes to a file with this suffix."""

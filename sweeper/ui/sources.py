@@ -11,6 +11,7 @@ from pyarrow.fs import FileSelector
 
 import analysis
 from analysis.options import ReadOptions
+from analysis.output.styles import Worn
 from analysis.record import Sweep, is_sweep
 from analysis.record import folder as paths
 from analysis.record.caching import CachingSweep
@@ -39,6 +40,7 @@ class Sources:
         self._look()
         self._frames = {"load": (self.version, analysis.load(*locations, **options))}
         self._folders: Folders | None = None
+        self.worn: Worn = {}  # The colours that groups have had in Curves.
 
     def runs(self) -> pd.DataFrame:
         """Return what `analysis.load` does."""

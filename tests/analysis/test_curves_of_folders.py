@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import analysis
+from analysis.labels import Labels
+from analysis.output import styles
 from analysis.record import RunRecord, Sweep, history
 from analysis.record.unfinished import UnfinishedRun
 from sweeper.ui.charts import chart_of
@@ -50,6 +52,17 @@ def test_a_folder_gives_the_figure_of_its_history(folder, options):
     )
     assert ours["panels"][0]["marks"]
     assert ours == theirs
+
+
+def test_styles_are_kept_until_they_run_out_and_never_shared():
+    def drawn(values):
+        found = styles.lines(pd.DataFrame({"n": values}), Labels(), worn=worn)
+        return [(line.style["color"], line.style["linestyle"]) for line in found]
+
+    worn = {}
+    first, later = drawn(range(20)), drawn(range(10, 34))
+    assert first[10:] == later[:10]
+    assert len(set(later)) == 24
 
 
 def test_a_long_line_keeps_its_spikes_and_zooming_brings_every_point():

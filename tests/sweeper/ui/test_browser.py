@@ -113,6 +113,33 @@ def test_curves_are_the_means_and_their_figure_is_the_commands(page, dashboard, 
     expect(figure.locator(".scatterlayer .trace")).to_have_count(6)
 
 
+def test_a_group_keeps_its_colour_under_a_filter_and_as_runs_arrive(page, spec_in, tmp_path):
+    def run(*rates):
+        spec = spec_in(tmp_path, grid={"lr": list(rates)}, seeds=1)
+        sweeper.run(spec, out=tmp_path / "out", in_process=True)
+
+    def colours(count, metric="val_loss"):
+        figure = card(page, f"curve {metric}")
+        expect(figure.locator(".legend li")).to_have_count(count)
+        expect(figure.locator(".scatterlayer .js-line")).to_have_count(count)
+        lines = [each for each in traces(figure) if each["mode"] == "lines"]
+        return {each["hovertemplate"].partition("<")[0]: each["line"]["color"] for each in lines}
+
+    run(0.1, 0.3)
+    with sweeper.ui(tmp_path / "out", port=0, browser=False) as dashboard:
+        page.goto(f"{dashboard.url}#view=curves&by=lr")
+        first = colours(2)
+        run(0.01, 0.1, 0.3)
+        every = colours(3)
+        assert first.items() < every.items()
+        assert len(set(every.values())) == 3
+        page.get_by_label("Filter", exact=True).fill("lr>0.2")
+        page.keyboard.press("Enter")
+        assert colours(1) == {"lr=0.3": first["lr=0.3"]}
+        page.reload()
+        assert colours(1, "val_acc") == {"lr=0.3": first["lr=0.3"]}
+
+
 def test_a_failure_leads_to_its_traceback_log_and_changed_code(page, dashboard, finished):
     script = finished.parent / "script.py"
     before = script.read_text()
