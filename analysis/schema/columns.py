@@ -110,10 +110,7 @@ def holds_numbers(column: pd.Series) -> bool:
 
 def group_codes(frame: pd.DataFrame, keys: Sequence[str]) -> np.ndarray:
     """Return each row's group, numbered in key order. Null is a key too, and sorts last."""
-    if not len(keys):
-        return np.zeros(len(frame), np.int64)
-    keys = list(dict.fromkeys(keys))
-    return frame.groupby(keys, dropna=False, observed=True).ngroup().to_numpy(np.int64)
+    return joined_codes((pd.factorize(frame[key], sort=True)[0] for key in keys), len(frame))
 
 
 def first_rows(codes: np.ndarray) -> np.ndarray:
