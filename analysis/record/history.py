@@ -18,6 +18,7 @@ import pyarrow as pa
 from analysis.record import columns, parquet
 from analysis.record.folder import HISTORY
 from analysis.record.results import Results, plan_order
+from sweeper_common.curves import COUNTERS
 
 _KEYS = pa.schema({"run_id": pa.string(), "step": pa.int64()})
 _ROWS_AT_A_TIME = 50_000
@@ -170,12 +171,14 @@ def arrays_of(
         )
         parquet.check_ours(schema := file.schema_arrow, results.folder, HISTORY)
         names = [f.name for f in list(schema)[len(_KEYS) :] if f.type != pa.string()]
+        read = [name for name in names if name in wanted]
+        seen = {name: dict[int, np.ndarray]() for name in read if name in COUNTERS}
         for group in range(file.num_row_groups):
             ids = file.read_row_group(group, ["run_id"], False)["run_id"].combine_chunks()
             owners, codes = ids.dictionary.to_pylist(), ids.indices.to_numpy()
             if not any(is_asked := [run_id in lacking for run_id in owners]):
                 continue
-            part = file.read_row_group(group, [n for n in names if n in wanted], False)
+            part = file.read_row_group(group, read, False)
             if not all(is_asked):  # Slices of the whole group would keep it in memory.
                 rows = np.take(is_asked, codes)
                 part, codes = part.filter(rows), codes[rows]
@@ -184,6 +187,7 @@ def arrays_of(
             for start, end in itertools.pairwise(bounds):
                 lacking[run_id := owners[codes[start]]] -= end - start
                 own = {name: values[start:end] for name, values in arrays.items()}
+                own |= {name: shared(own[name], known) for name, known in seen.items()}
                 found[run_id].append(own | {"step": numbers(end - start)})
     roots = {i: "" for i, steps in lacking.items() if steps > 0}
     roots |= {i: results.fresh[i] for i in run_ids if i in results.fresh}
@@ -195,6 +199,14 @@ def arrays_of(
         own = _floats({name: values for name, values in own.items() if name in wanted})
         found[record.run_id] = [own | {"step": numbers(len(steps))}] if steps else []
     return {run_id: _joined(parts) for run_id, parts in found.items() if parts}, ["step", *names]
+
+
+def shared(values: np.ndarray, by_length: dict[int, np.ndarray]) -> np.ndarray:
+    """Return the last array of this length if it is equal, so that many runs can have one."""
+    known = by_length.setdefault(len(values), values)
+    if values is not known and not np.array_equal(values, known):
+        by_length[len(values)] = known = values
+    return known
 
 
 def _joined(parts: list[History]) -> History:

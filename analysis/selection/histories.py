@@ -8,7 +8,7 @@ import numpy as np
 
 from analysis.errors import AnalysisError, listing
 from analysis.record import Sweep
-from analysis.record.history import History
+from analysis.record.history import History, shared
 from analysis.record.runs import SOURCE_PATH
 from analysis.run_table import RunTable, rows_with
 from analysis.schema import declaration, floats
@@ -157,13 +157,10 @@ class Histories:
 
     def _points(self, metric: str, x: str) -> list[Curve]:
         """Return each run's `_points`. Equal x values share one array, to be checked only once."""
-        curves, by_length = [], dict[int, np.ndarray]()
-        for xs, ys in (_points(run, metric, x) for run in self.runs):
-            known = by_length.setdefault(len(xs), xs)
-            if xs is not known and not np.array_equal(xs, known):
-                by_length[len(xs)] = known = xs
-            curves.append((known, ys))
-        return curves
+        known: dict[int, np.ndarray] = {}
+        return [
+            (shared(xs, known), ys) for xs, ys in (_points(run, metric, x) for run in self.runs)
+        ]
 
 
 def _points(run: History, metric: str, x: str) -> Curve:
