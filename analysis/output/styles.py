@@ -60,14 +60,14 @@ def lines(
 
 
 def _kept(keys: pd.DataFrame, usual: np.ndarray, worn: dict[tuple[str, ...], int]) -> np.ndarray:
-    """Return each row's style. A new row gets its `usual` one unless another row has had that."""
+    """Return each row's style. A new row gets its `usual` one, or else the next that is free."""
     rows = [tuple(map(label, row)) for row in keys.to_numpy(object)]
     for row, number in zip(rows, usual.tolist(), strict=True):
         if row not in worn:
             if len(worn) == MOST_LINES:
                 del worn[next(old for old in worn if old not in rows)]
             free = set(range(MOST_LINES)).difference(worn.values())
-            worn[row] = number if number in free else min(free)
+            worn[row] = min((each for each in free if each >= number), default=min(free))
     return np.array([worn[row] for row in rows])
 
 
