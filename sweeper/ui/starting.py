@@ -33,11 +33,14 @@ def serve(locations: list[str], **options: Unpack[UiOptions]) -> None:
             # Other users can read a browser's arguments, so it gets an address that works once.
             address = f"http://{LOOPBACK}:{port}/{ticket}"
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+        import pyarrow
         import uvicorn
 
         from sweeper.ui.server import application
         from sweeper.ui.sources import Sources
 
+        # Arrow's own allocator would take 60% more memory for the steps that are kept.
+        pyarrow.set_memory_pool(pyarrow.system_memory_pool())
         sources = Sources(locations, only(ReadOptions, options))
         if hasattr(os, "nice"):
             os.nice(5)  # A sweep on this machine comes first.
