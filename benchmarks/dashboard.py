@@ -131,7 +131,9 @@ def measure(folder: Path, page: Page, averaged: bool) -> None:
         for name in ("depth", "lr"):
             timed(f"  grouped by {name}, the best of each", group_by(name, "best"), *both)
         if averaged:
-            timed("  grouped by depth, averaged over all runs", group_by("depth", "mean"), *both)
+            timed("  averaged, which first reads all steps", group_by("width", "mean"), *both)
+            for name in ("depth", "lr"):
+                timed(f"  grouped by {name}, averaged", group_by(name, "mean"), *both)
         timed("parameters", click("Parameters"), '[data-slot="table"] td')
     finally:
         server.kill()
