@@ -81,7 +81,9 @@ def _to_ray(submission: Submission, address: str, options: SubmitOptions) -> Sub
 
 def _to_slurm(submission: Submission, machines: Machines, options: SubmitOptions) -> Submitted:
     folder, python = submission.folder, options["python"] or sys.executable
-    seconds = durations.seconds(time) if isinstance(time := options["time"], str) else time
+    if isinstance(time := options["time"], str) and time.isdigit():  # To sbatch, it is minutes.
+        raise InputError(f"--time needs a unit, as in {time}m")
+    seconds = durations.seconds(time) if isinstance(time, str) else time
     jobs, extra, setup = options["jobs"], options["sbatch"], options["setup"]
     request = slurm.Request(machines, jobs, seconds, extra, setup, python)
     text = slurm.script(submission, request)

@@ -188,6 +188,7 @@ def test_the_rayjob_is_valid_by_kuberays_own_definition():
     [
         ([], "choose one of"),
         (["--slurm", "--dry-run", "--time", "1m"], "at least 3m"),
+        (["--slurm", "--dry-run", "--time", "240"], "needs a unit, as in 240m"),
         (["--slurm", "--dry-run", "--sbatch", "--x\nrm -r"], "takes one option"),
         (["--slurm", "--dry-run", "--cpus", "64", "--cpus-per-node", "8"], "needs 64 CPU"),
         (["--slurm", "--dry-run", "--jobs", "2", "--nodes", "2"], "leave out --nodes"),
