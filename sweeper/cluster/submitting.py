@@ -116,7 +116,14 @@ def _machines(submission: Submission, options: SubmitOptions) -> Machines:
         cards = resources.Node("", math.inf, gpus)
         at_once = {r: cards.slots(r) if r.gpu else 1 for r in requests.values()}
         cpus = max(_LEAST_CPUS, *(math.ceil(r.cpu * max(1, n)) for r, n in at_once.items()))
-    resources.fit(requests, [resources.Node("each node asked for", cpus, gpus)])
+    node = resources.Node("", cpus, gpus)
+    for name, request in resources.fit(requests, [node], wait=True).items():
+        if not node.slots(request):
+            raise InputError(
+                f"a run of {name} needs {request}, but a node would have {cpus} CPU and {gpus} "
+                "GPU. Ask for less with --cpus or --gpus, or for larger nodes with "
+                "--cpus-per-node or --gpus-per-node"
+            )
     memory = options["memory_per_node"] or _GB_PER_CPU * max(cpus, _LEAST_CPUS)
     return Machines(options["nodes"], cpus, gpus, memory)
 

@@ -191,6 +191,7 @@ def test_the_rayjob_is_valid_by_kuberays_own_definition():
         (["--slurm", "--dry-run", "--time", "240"], "needs a unit, as in 240m"),
         (["--slurm", "--dry-run", "--sbatch", "--x\nrm -r"], "takes one option"),
         (["--slurm", "--dry-run", "--cpus", "64", "--cpus-per-node", "8"], "needs 64 CPU"),
+        (["--slurm", "--dry-run", "--gpus", "1", "--gpus-per-node", "0"], "larger .*-per-node$"),
         (["--slurm", "--dry-run", "--jobs", "2", "--nodes", "2"], "leave out --nodes"),
         (["--slurm", "--dry-run", "--gpus-per-node", "2"], "no run asks for one"),
         (["--kuberay", "--jobs", "2"], "only for --slurm"),
