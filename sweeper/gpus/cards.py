@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import re
 import socket
 import time
@@ -54,7 +55,7 @@ class Cards:
     ) -> None:
         self._names = names if any(nvml.read(name) != Reading() for name in names) else []
         self._path, self._on_event, self._should_stop = path, on_event, should_stop
-        self._places, self._key, self._host = places, uuid.uuid4().hex, socket.gethostname()
+        self._places, self._key, self._host = places, uuid.uuid4().hex, _node_name()
         self._claim, self.meter = Claim([], 0), Meter()
         self._needs: dict[str, tuple[float, float]] = {}  # A configuration's `gpu` and `room`.
         self._excuses: Counter[str] = Counter()
@@ -194,6 +195,12 @@ class Cards:
 
     def _named(self, *names: str) -> str:
         return f"GPU {','.join(names)} of {self._host}"
+
+
+def _node_name() -> str:
+    """Small Slurm jobs may share a host, and each then numbers its own cards from 0."""
+    job = "_".join(os.environ.get(f"SLURM_ARRAY_{part}_ID", "") for part in ("JOB", "TASK"))
+    return socket.gethostname() + ("" if job == "_" else f"/{job}")
 
 
 def _is_out(card: Card) -> bool:

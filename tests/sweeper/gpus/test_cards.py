@@ -122,6 +122,16 @@ def test_a_run_that_is_out_of_memory_moves_to_a_card_with_more(node):
     assert not worker.excuse(RUN, NO_MEMORY)
 
 
+def test_small_jobs_on_one_node_do_not_report_their_cards_as_one(node, monkeypatch, tmp_path):
+    """Slurm shows each job only its own card, as number 0."""
+    states = []
+    monkeypatch.setenv("SLURM_ARRAY_JOB_ID", "42")
+    for task in "12":
+        monkeypatch.setenv("SLURM_ARRAY_TASK_ID", task)
+        Cards(["0"], tmp_path / f"{task}.json", states.append, lambda: False).watch()
+    assert [state.host for state in states] == [f"{os.uname().nodename}/42_{n}" for n in "12"]
+
+
 def test_a_share_doubles_until_the_run_is_alone(node):
     readings, new_worker = node
     del readings["1"]
