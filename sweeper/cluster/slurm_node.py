@@ -47,7 +47,8 @@ class Node:
         # The last job of an array has the array's own id, which would mean all of them.
         parts = ("ARRAY_JOB_ID", "ARRAY_TASK_ID") if self._is_array else ("JOB_ID",)
         self._id = "_".join(env[f"SLURM_{part}"] for part in parts)
-        self._idle = self._used = self._backlog = 0.0
+        self._idle = self._used = self._backlog = self._since_heir = 0.0
+        self._heir: str | None = None  # The resting job that Slurm starts when this one ends.
         self._looked, self._failed_starts = time.monotonic(), 0
         self._headway = Headway(self._folder, self._meeting.reached)
 
@@ -210,6 +211,20 @@ class Node:
             if self._backlog > _WAKE_SECONDS:
                 self._backlog = 0.0
                 self._wake(waiting)
+            self._since_heir += passed
+            if is_head and self._since_heir > _WAKE_SECONDS and not self.stop.reason:
+                self._since_heir = 0.0
+                self._name_heir()
+
+    def _name_heir(self) -> None:
+        """A job that is killed outright calls nobody back, so Slurm must do that for it."""
+        if resting := self._meeting.marked("resting"):
+            states = self._others()
+            held = [job for job in resting if states.get(job) == "PENDING"]
+            if held and self._heir not in held:
+                slurm("scontrol", "update", f"JobId={held[-1]}", f"Dependency=afterany:{self._id}")
+                slurm("scontrol", "release", held[-1])
+                self._heir = held[-1]
 
     def _rest(self) -> None:
         self.stop.request(_IDLE)
@@ -223,6 +238,8 @@ class Node:
             held = [job for job in pending if job in resting]
             for job in held[: max(0, wanted - (len(pending) - len(held)))]:
                 slurm("scontrol", "release", job)
+                slurm("scontrol", "update", f"JobId={job}", "Dependency=")  # It may be an heir.
+                self._heir = None
                 self._meeting.mark("resting", job).unlink(missing_ok=True)
                 self._say(f"calls job {job} back")
 

@@ -4,6 +4,7 @@
 #   real_slurm.sh 2    two nodes: scancel, and the loss of a node (two minutes)
 #   real_slurm.sh 3    two nodes and a spare: the loss of the driver's node (three minutes)
 #   real_slurm.sh jobs       four small jobs start late; one is cancelled, then the driver's
+#   real_slurm.sh killed     the driver's job is killed outright while the only other one is held
 #   real_slurm.sh outlast    a run without checkpoints outlasts its job, which is not requeued
 #   real_slurm.sh sources    stages, a search and `decide` in small jobs, and the ways to ask for GPUs
 # Needs root and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
@@ -113,7 +114,7 @@ echo '{trainable: "model.py:Walk", params: {length: 500, trace: trace}, seeds: 4
 
 small_jobs() { sweeper submit spec.yaml --out "$out" --slurm --cpus-per-node 1 --memory-per-node 2 "$@"; }
 is_training() { [ "$(tail -n 4 busy 2>/dev/null | grep -c " $1\$")" != 0 ]; }
-is_held() { squeue --noheader --array --format '%i %r' | grep -qi "^$1 .*held"; }
+is_held() { squeue --noheader --array --format '%i %r' | grep -Eqi "^$1 .*(held|Dependency)"; }
 no_job_is_left() { [ -z "$(squeue --noheader)" ]; }
 same_numbers() {
     sweeper status "$out" --json | grep -q '"state": "finished"'
@@ -166,7 +167,7 @@ stages:
   second: {needs: first, trainable: "model.py:Walk", params: {length: 2000}, seeds: [1, 2]}
 YAML
     job=$(small_jobs --jobs 2)
-    await "is_held ${job}_[12]"
+    await 'squeue --noheader --format %r | grep -q Dependency'
     touch hurry-0
     await 'grep -q "calls job" "$out/slurm.log"'
     # Slurm holds a requeued job for two minutes.
@@ -187,6 +188,21 @@ YAML
     small_jobs --jobs 2 --gpus 1 --sbatch=--gpus=1 --setup 'export LOADED=1'
     sweeper logs "$out" --follow
     sweeper status "$out" --json | grep -q '"state": "finished"'
+    exit
+elif [ "$case" = killed ]; then
+    sed -i 's/length: 500/length: 2000/; s/seeds: 4/seeds: 1/' spec.yaml
+    job=$(small_jobs --jobs 2 --setup 'echo $$ > "pid-$SLURM_ARRAY_TASK_ID"')
+    await 'squeue --noheader --format %r | grep -q Dependency'
+    read -r id host <<< "$(squeue --noheader --states=RUNNING --format '%K %N')"
+    nsenter --mount="/proc/${pids[${host#n}]}/ns/mnt" \
+        --pid="/proc/${pids[${host#n}]}/ns/pid_for_children" python -c 'import psutil, sys
+job = psutil.Process(int(sys.argv[1]))
+for process in [job, *job.children(recursive=True)]:
+    process.kill()' "$(cat "pid-$id")"
+    touch hurry
+    await "scontrol update JobId=${job}_$((3 - id)) StartTime=now 2>/dev/null; no_job_is_left"
+    grep '^\[.*Job' "$out/slurm.log"
+    same_numbers
     exit
 elif [ "$case" = outlast ]; then
     echo '{trainable: "toys.py:function", params: {pause: 999, trace: trace}}' > spec.yaml

@@ -194,9 +194,20 @@ def test_an_idle_job_is_held_and_called_back_when_runs_wait(node):
 
     (MEETING / "resting-42_1").rename(MEETING / "resting-42_3")
     node({"a": 1}, waiting=1, is_head=True)  # The second job will come for that run.
-    assert lines("asked")[1:] == []
+    assert (MEETING / "resting-42_3").exists()
+    Path("asked").unlink()
     node({"a": 1}, waiting=2, is_head=True)
-    assert lines("asked")[1:] == ["release 42_3"]
+    assert lines("asked") == ["release 42_3", "update JobId=42_3 Dependency="]
+
+
+def test_a_held_job_will_start_if_the_drivers_job_is_killed_outright(node):
+    for job in ("42_2", "42_3", "42_4"):  # The last has been cancelled.
+        (MEETING / f"resting-{job}").touch()
+    node({"a": 1})
+    head = node({"a": 1}, is_head=True)
+    head._looked -= 25
+    head._look(SimpleNamespace(last_used=time.monotonic_ns), is_head=True)
+    assert lines("asked") == ["update JobId=42_3 Dependency=afterany:42_1", "release 42_3"]
 
 
 @pytest.mark.parametrize(
