@@ -99,12 +99,14 @@ def choose_curves(
     """
     if smooth is not None and not (0 <= smooth < 1 or (smooth >= 1 and smooth % 1 == 0)):
         raise AnalysisError("--smooth is a number of values, or a weight below 1 such as 0.9")
-    chosen, asked = None, (metric, keys, along, interval, options)
+    rest: Any = dict(options)
+    chosen, asked = None, (metric, keys, along, interval, rest)
     if not isinstance(source, pd.DataFrame | RunTable):
-        chosen = _in_folders(source, *asked)
+        how: Any = {name: rest.pop(name) for name in only(ReadOptions, options)}  # They apply once.
+        chosen = _in_folders(source, how, *asked)
         source = list(map(str, source.sweeps)) if isinstance(source, Folders) else source
         if not chosen:
-            source = with_unfinished(load_history(*listed(source), **only(ReadOptions, options)))
+            source = with_unfinished(load_history(*listed(source), **how))
     runs, firsts, histories, x = chosen or _in_steps(source, *asked)
     rows, metrics = runs.rows, runs.metrics
     done = rows[RUN][~rows_with(rows, "status", "missing")]
@@ -143,6 +145,7 @@ class _Chosen(NamedTuple):
 
 def _in_folders(
     source: Source | Folders,
+    how: ReadOptions,
     metric: Names,
     keys: tuple[Names, ...],
     along: str | None,
@@ -159,7 +162,7 @@ def _in_folders(
         places: list[Any] = listed(source)
         if any(isinstance(each, pd.DataFrame) or not record.is_sweep(each) for each in places):
             return None
-        source = Folders(load(*places, **only(ReadOptions, options)))
+        source = Folders(load(*places, **how))
     frame = with_unfinished(source.runs, last_only=True)
     try:
         # Without its error, a run that diverged in any metric has no curve in the mean.

@@ -41,6 +41,8 @@ def folder(tmp_path_factory):
         {"by": "method", "over": "lr", "smooth": 0.5},
         {"where": "lr=0.2", "each_run": True},
         {"where": "epoch<7"},
+        {"ignore": "word"},
+        {"ignore": "word", "where": "epoch<7"},
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*was selected on")
