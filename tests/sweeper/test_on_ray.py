@@ -1,5 +1,6 @@
 """Sweeps on the private local Ray. Each start costs seconds, so each test asks several things."""
 
+import json
 import os
 import random
 import re
@@ -10,6 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
@@ -18,7 +20,16 @@ import analysis
 import sweeper
 from benchmarks import faults
 from sweeper.executors.tune import private_ray
-from tests.support import SWEEPER, alive, assert_same_numbers, lines, started, wait_for, write_spec
+from tests.support import (
+    ROOT,
+    SWEEPER,
+    alive,
+    assert_same_numbers,
+    lines,
+    started,
+    wait_for,
+    write_spec,
+)
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow, pytest.mark.usefixtures("project")]
 
@@ -133,3 +144,19 @@ def test_a_users_own_tuner_gives_the_same_numbers_and_loads_for_analysis(project
         ours = sweeper.run(spec, name, in_process=True)
         theirs = analysis.load(project / "tune" / name).sort_values(["x", "seed"])
         assert list(theirs[metric]) == list(ours[metric])
+
+
+def test_a_stop_is_orderly_when_ray_has_removed_the_uploaded_project(project):
+    upload, out = project / "upload", project / "out"
+    shutil.copytree(ROOT / "examples/prior", upload)
+    images = np.random.default_rng(0).integers(0, 256, (400, 8, 8), np.uint8)
+    np.savez(upload / "own.npz", images=images, labels=np.arange(400) % 20)
+    params = {"dataset": "own.npz", "prior": "custom_prior.py:Logistic", "hidden_dim": 8}
+    params |= {"max_epochs": 100_000, "patience": 100_000}
+    (upload / "own.yaml").write_text(json.dumps({"trainable": "vae", "params": params, "seeds": 2}))
+    with started("run", "own.yaml", "--out", out, cwd=upload) as driver:
+        wait_for(lambda: (out / "plan.parquet").exists() and sweeper.status(out)["metrics"])
+        shutil.rmtree(upload)
+        driver.terminate()
+        assert "interrupted by SIGTERM" in driver.communicate(timeout=60)[1]
+    assert driver.returncode == 3
