@@ -2,7 +2,7 @@
 
 import json
 import os
-import shutil
+import subprocess
 from pathlib import Path
 
 import pandas as pd
@@ -25,9 +25,8 @@ def unpack(tmp_path, monkeypatch):
     """Go into the project of one commit, and give what it stored about one of its folders."""
 
     def unpack(commit, name):
-        shutil.unpack_archive(
-            ROOT / f"tests/fixtures/old_folders/{commit}.tar.xz", tmp_path, filter="data"
-        )
+        archive = ROOT / f"tests/fixtures/old_folders/{commit}.tar.xz"
+        subprocess.run(["tar", "xf", archive, "-C", tmp_path], check=True)
         monkeypatch.chdir(tmp_path)
         monkeypatch.setenv("STEPS", str(tmp_path / "steps"))
         Path("steps").touch()

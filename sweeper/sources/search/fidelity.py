@@ -83,8 +83,8 @@ class FidelitySearch(CellSearch):
             is_its_end = tail[-1:] == [loss] and np.isfinite(tail).all() and not self.log.at_best
             self._curves[place] = smoothed(tail if is_its_end else [loss])
         elif run.length and self.log.outcome(record)[0] == "completed":
-            # A curve that itself ends in NaN has diverged.
-            if math.isfinite(loss_of(record.metrics, self._plan.curve_of(metric), sign) or 0):
+            last = loss_of(record.metrics, self._plan.curve_of(metric), sign)
+            if last is None or math.isfinite(last):  # A curve that ends in NaN has diverged.
                 self._unscored.add(place)
 
     def remarks(self) -> list[str]:
