@@ -149,14 +149,14 @@ def test_it_follows_a_sweep_on_s3(finished, tmp_path, monkeypatch):
             assert answer(dashboard, "result", "plot curves", metric=["val_loss"])["panels"]
 
 
-def test_steps_on_s3_are_read_once_and_follow_corrections(tmp_path, monkeypatch):
-    (tmp_path / "model.py").write_text(
+def test_steps_on_s3_are_read_once_and_follow_corrections(project, tmp_path, monkeypatch):
+    (project / "model.py").write_text(
         "import random\n"
         "def f(config, seed):\n"
         "    for _ in range(3):\n"
         "        yield dict.fromkeys(['a', 'b'], random.SystemRandom().random())\n"
     )
-    spec = {"trainable": f"{tmp_path}/model.py:f", "grid": {"lr": [1, 2]}, "seeds": 1}
+    spec = {"trainable": "model.py:f", "grid": {"lr": [1, 2]}, "seeds": 1}
     out, fetched = "s3://bucket/once", []
 
     def fetched_for(metric, lr):
