@@ -162,8 +162,8 @@ class Folder:
         # A pickled file system would carry this machine's credentials to other nodes.
         return type(self), (self.location,), {"_region": self._region}
 
-    def _located(self) -> tuple[pyarrow.fs.FileSystem, str]:
-        """Open a bucket at its first use, so that merely naming it contacts nothing."""
+    def located(self) -> tuple[pyarrow.fs.FileSystem, str]:
+        """Return what `locate` does. A bucket is opened once, at its first use."""
         if not self._place:
             self._place = locate(self.location, self._region)
             self._region = self._place[0].region
@@ -171,10 +171,10 @@ class Folder:
 
     @property
     def _filesystem(self) -> pyarrow.fs.FileSystem:
-        return self._located()[0]
+        return self.located()[0]
 
     def _path(self, name: str) -> str:
-        return f"{self._located()[1]}/{name}"
+        return f"{self.located()[1]}/{name}"
 
     def exists(self, name: str) -> bool:
         """Tell whether there is a file of this name."""

@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow.fs import FileSelector
 
 from analysis.record import Sweep, code, stages
-from analysis.record.folder import FILES, LOGS, PICTURES, UNFINISHED, locate
+from analysis.record.folder import FILES, LOGS, PICTURES, UNFINISHED
 from analysis.schema import Schema
 from analysis.text import is_null, label, short_label
 from sweeper.control import lock
@@ -109,7 +109,7 @@ def open_file(sweep: Sweep, name: str) -> pa.NativeFile:
     if not parts or parts[0] not in (FILES, LOGS, PICTURES) or ".." in parts or "\0" in name:
         raise FileNotFoundError(name)
     if not sweep.local:
-        filesystem, root = locate(str(sweep))
+        filesystem, root = sweep.located()
         return filesystem.open_input_file(f"{root}/{name}")
     path = Path(os.path.realpath(sweep.local / name))
     if not (path.is_relative_to(sweep.local.resolve()) and path.is_file()):
@@ -120,7 +120,7 @@ def open_file(sweep: Sweep, name: str) -> pa.NativeFile:
 def _files(sweep: Sweep, directory: str) -> Iterator[tuple[str, int]]:
     """Yield the name and size of each file. Links are left out: they lead to the project."""
     if not sweep.local:
-        filesystem, root = locate(str(sweep))
+        filesystem, root = sweep.located()
         listed = filesystem.get_file_info(FileSelector(f"{root}/{directory}", True, True))
         yield from ((e.path.removeprefix(f"{root}/"), e.size) for e in listed if e.is_file)
     elif (sweep.local / directory).resolve().is_relative_to(sweep.local.resolve()):

@@ -82,12 +82,12 @@ class Sources:
         return self._frames[reader][1]
 
     def _look(self) -> None:
-        sweeps = {str(sweep) for sweep in self.sweeps}
+        sweeps = {str(sweep): sweep for sweep in self.sweeps}
         results, live = [], []
         for place in self._places:
             if place in sweeps:
-                results.append(_stamps(place, _RESULTS, (paths.RUNS, paths.SEARCHES)))
-                live.append(_stamps(place, (), (paths.UNFINISHED,)))
+                results.append(_stamps(sweeps[place], _RESULTS, (paths.RUNS, paths.SEARCHES)))
+                live.append(_stamps(sweeps[place], (), (paths.UNFINISHED,)))
             else:
                 results.append(_stamps_of_all(place))
         self.version, self.live = _digest(results), _digest([results, live])
@@ -98,10 +98,9 @@ def _status(sweep: Sweep) -> dict[str, Any]:
     return {**found, "gpu_usage": list(map(usage.sentence, found["gpu_usage"]))}
 
 
-def _stamps(place: str, files: tuple[str, ...], folders: tuple[str, ...]) -> list[Any]:
+def _stamps(sweep: Sweep, files: tuple[str, ...], folders: tuple[str, ...]) -> list[Any]:
     """On a disk, each write renames a file into its folder, which changes the folder's own time."""
-    filesystem, root = paths.locate(place)
-    is_local = "://" not in place
+    (filesystem, root), is_local = sweep.located(), bool(sweep.local)
     found = filesystem.get_file_info([f"{root}/{n}" for n in files + (folders if is_local else ())])
     for name in () if is_local else folders:
         found += filesystem.get_file_info(FileSelector(f"{root}/{name}", allow_not_found=True))
