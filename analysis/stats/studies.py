@@ -13,6 +13,8 @@ from optuna.distributions import (
 )
 from optuna.trial import FrozenTrial, TrialState
 
+from analysis.record.search_log import ends_of, kind_of
+
 
 class OptunaSpace:
     """A search's ranges as Optuna distributions.
@@ -24,9 +26,7 @@ class OptunaSpace:
         self.distributions: dict[str, BaseDistribution] = {}
         self._as_text: set[str] = set()
         for name, extent in space.items():
-            ((kind, values),) = (
-                item for item in extent.items() if item[0] not in ("step", "start")
-            )
+            kind, values = kind_of(extent), ends_of(extent)
             if kind == "choice":
                 types = set(map(type, values))
                 if not (types <= {int, float} or types <= {str, bool, type(None)}):

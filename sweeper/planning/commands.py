@@ -26,7 +26,6 @@ from trainables.command import Command, arguments, scripts
 from trainables.command.process import search_path
 
 _INTERPRETER = re.compile(r"python[\d.]*|(ba|z|da)?sh|torchrun|Rscript|julia|node")
-_SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".R", ".jl", ".js")
 _MOST_LINES = 1_000
 
 
@@ -183,7 +182,7 @@ def _program_of(words: list[str]) -> tuple[str, str]:
             return "", ""
     program, *rest = map(os.path.expanduser, words)
     script = next((word for word in rest if not word.startswith("-")), "")
-    is_script = _INTERPRETER.fullmatch(Path(program).name) and script.endswith(_SCRIPT_SUFFIXES)
+    is_script = _INTERPRETER.fullmatch(Path(program).name) and script.endswith(scripts.SUFFIXES)
     return program, script if is_script and not {"-c", "-m"} & set(rest[:1]) else ""
 
 

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+SUFFIXES = (".py", ".sh", ".bash", ".R", ".jl", ".js")
 _SCRIPT = re.compile(r"[\w./-]+\.(?:py|sh|bash)\b|-m\s+[\w.]+")
 _DECLARES_OPTION = re.compile(r"add_argument|add_option|[oO]ption|DEFINE_bool(ean)?")
 # These libraries make options of a dataclass's fields or a function's parameters.
@@ -40,7 +41,7 @@ def scripts_of(words: Sequence[str]) -> list[Path]:
 
 
 def _is_script(file: Path) -> bool:
-    if file.suffix in (".py", ".sh", ".bash", ".R", ".jl", ".js"):
+    if file.suffix in SUFFIXES:
         return True
     with file.open("rb") as stream:
         return stream.read(2) == b"#!"
